@@ -1,0 +1,56 @@
+//! An agent's own settings, which the head cannot change. `config/agent.toml` explains each.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+/// Where an agent with root listens for the command line.
+pub const SYSTEM_SOCKET: &str = "/run/nodehouse/agent.sock";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentConfig {
+    /// `host:port` of each head. Defaults to those that the agent joined with.
+    pub heads: Vec<String>,
+    /// Defaults to the host name, up to its first dot.
+    pub name: Option<String>,
+    /// Identity and spools, on local disk. Defaults to /var/lib/nodehouse-agent, or without root to
+    /// nodehouse-agent in the user's data folder.
+    pub data_dir: Option<PathBuf>,
+    /// Defaults to [`SYSTEM_SOCKET`], or without root to agent.sock in the data folder.
+    pub socket: Option<PathBuf>,
+    pub cores: Option<u32>,
+    pub memory_mb: Option<u64>,
+    /// Accounts with a lower uid are refused.
+    pub min_uid: u32,
+    /// Accounts that are allowed although they are below `min_uid`.
+    pub allow_accounts: Vec<String>,
+    /// Whether to enforce limits with cgroups where that is possible.
+    pub cgroups: bool,
+}
+
+impl Default for AgentConfig {
+    fn default() -> Self {
+        Self {
+            heads: Vec::new(),
+            name: None,
+            data_dir: None,
+            socket: None,
+            cores: None,
+            memory_mb: None,
+            min_uid: 1000,
+            allow_accounts: Vec::new(),
+            cgroups: true,
+        }
+    }
+}
+
+impl AgentConfig {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let (mut config, folder): (Self, _) = super::read(path)?;
+        for path in [&mut config.data_dir, &mut config.socket].into_iter().flatten() {
+            *path = folder.join(&*path);
+        }
+        Ok(config)
+    }
+}

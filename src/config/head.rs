@@ -1,0 +1,156 @@
+//! What the head needs to reach the world. `config/head.toml` explains each setting.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use jiff::SignedDuration;
+use serde::Deserialize;
+
+use super::directory::{DirectoryConfig, RoleGroups};
+use crate::model::check_name;
+
+pub const AGENT_PORT: u16 = 7412;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HeadConfig {
+    pub data_dir: PathBuf,
+    pub web: WebConfig,
+    pub agents: AgentsConfig,
+    pub database: DatabaseConfig,
+    pub directory: Option<DirectoryConfig>,
+    pub roles: RoleGroups,
+    /// The first is the default.
+    #[serde(rename = "cluster")]
+    pub clusters: Vec<ClusterConfig>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WebConfig {
+    /// Defaults to 127.0.0.1:7411.
+    pub listen: Option<SocketAddr>,
+    pub public_url: Option<String>,
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+    #[serde(deserialize_with = "networks")]
+    pub trusted_proxies: Vec<ipnet::IpNet>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentsConfig {
+    /// Defaults to port 7412 of every address, and under `up` to a free port on loopback.
+    pub listen: Option<SocketAddr>,
+    pub public_addresses: Vec<String>,
+    pub unreachable_after: SignedDuration,
+    pub lost_after: SignedDuration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DatabaseConfig {
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterConfig {
+    pub name: String,
+    #[serde(default)]
+    pub kind: ClusterKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClusterKind {
+    #[default]
+    Builtin,
+}
+
+impl Default for HeadConfig {
+    fn default() -> Self {
+        Self {
+            data_dir: "/var/lib/nodehouse".into(),
+            web: WebConfig::default(),
+            agents: AgentsConfig::default(),
+            database: DatabaseConfig::default(),
+            directory: None,
+            roles: RoleGroups::default(),
+            clusters: vec![ClusterConfig { name: "main".into(), kind: ClusterKind::Builtin }],
+        }
+    }
+}
+
+impl Default for AgentsConfig {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            public_addresses: Vec::new(),
+            unreachable_after: SignedDuration::from_secs(30),
+            lost_after: SignedDuration::from_mins(5),
+        }
+    }
+}
+
+impl HeadConfig {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let (mut config, folder): (Self, _) = super::read(path)?;
+        let directory = config.directory.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.bind_password_file]);
+        let files = [&mut config.web.tls_cert_file, &mut config.web.tls_key_file].into_iter().chain(directory);
+        for path in files.flatten().chain([&mut config.data_dir]) {
+            *path = folder.join(&*path);
+        }
+        config.check().with_context(|| path.display().to_string())?;
+        Ok(config)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let Self { web, agents, .. } = self;
+        ensure!(
+            web.tls_cert_file.is_some() == web.tls_key_file.is_some(),
+            "web.tls_cert_file and web.tls_key_file go together: set both or neither"
+        );
+        if let Some(url) = &web.public_url {
+            let uri = url.parse::<http::Uri>().unwrap_or_default();
+            ensure!(
+                matches!(uri.scheme_str(), Some("http" | "https"))
+                    && uri.path_and_query().is_none_or(|rest| rest == "/"),
+                "web.public_url is {url:?}; write it like \"https://hpc.example.org\", with no path"
+            );
+        }
+        ensure!(agents.unreachable_after.as_secs() >= 2, "agents.unreachable_after must be at least 2s");
+        ensure!(
+            agents.lost_after >= agents.unreachable_after,
+            "agents.lost_after must be at least agents.unreachable_after"
+        );
+        ensure!(!self.clusters.is_empty(), "name at least one [[cluster]], or leave the setting out");
+        for (position, ClusterConfig { name, .. }) in self.clusters.iter().enumerate() {
+            check_name("name", name).context("cluster.name")?;
+            ensure!(
+                name != "default",
+                "cluster.name: \"default\" always stands for the first cluster; choose another name"
+            );
+            ensure!(
+                self.clusters[..position].iter().all(|other| other.name != *name),
+                "two clusters are named {name:?}"
+            );
+        }
+        match &self.directory {
+            Some(directory) => directory.check(&self.roles),
+            None if self.roles.is_empty() => Ok(()),
+            None => bail!("[roles] names directory groups, but there is no [directory]"),
+        }
+    }
+}
+
+/// Networks, or single addresses.
+fn networks<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<ipnet::IpNet>, D::Error> {
+    let parse = |text: &String| {
+        let network = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(Into::into));
+        network
+            .map_err(|_| serde::de::Error::custom(format!("{text:?} is not an address, or a network like 10.0.0.0/24")))
+    };
+    Vec::<String>::deserialize(input)?.iter().map(parse).collect()
+}

@@ -1,0 +1,14 @@
+//! Nodehouse gives a compute cluster its web portal, its administration and its scheduler.
+//!
+//! The library exists for the `nodehouse` binary. Programs talk to a portal through its API.
+
+mod config;
+mod link;
+mod model;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,97 @@
+//! The control stream. The agent begins with `Hello`, and the head answers `Welcome` or `Refused`.
+//! Every command is safe to repeat, and after a `Welcome` the head repeats all that still holds.
+
+use serde::{Deserialize, Serialize};
+
+use super::work::{Allocation, Assignment, Ending, Limits, Record, Usage};
+use crate::model::AllocationKey;
+use crate::model::node::{NodeFacts, Reading};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToHead {
+    Hello(Hello),
+    Heartbeat {
+        reading: Reading,
+        usage: Vec<(AllocationKey, Usage)>,
+    },
+    /// The spool's records between two byte offsets, at most about a megabyte of them. An allocation
+    /// has one report in flight: the next waits for `Committed`.
+    Report {
+        allocation: AllocationKey,
+        from: u64,
+        to: u64,
+        records: Vec<Record>,
+    },
+    /// No process of it is left, and all of its spool is committed. Repeated on each connection until `Forget`.
+    Closed {
+        allocation: AllocationKey,
+        ending: Ending,
+        usage: Usage,
+    },
+    /// This account connected to the agent's socket. The head opens a stream for the call, and serves its API on it.
+    LocalCall {
+        call: u64,
+        account: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// Changes when the machine restarts.
+    pub boot_id: String,
+    pub facts: NodeFacts,
+    pub holds: Vec<AllocationKey>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    Welcome(Welcome),
+    /// The head will not talk to this agent, and hangs up.
+    Refused {
+        why: String,
+    },
+    /// Answers a heartbeat, so that the agent notices a head that went silent.
+    Alive,
+    Open(Allocation),
+    /// Takes effect before any assignment that follows it.
+    Limit {
+        allocation: AllocationKey,
+        limits: Limits,
+    },
+    Assign {
+        allocation: AllocationKey,
+        assignment: Assignment,
+    },
+    /// Start nothing more, send TERM to every process, and KILL after the grace period.
+    Close {
+        allocation: AllocationKey,
+        grace_ms: u64,
+    },
+    /// The spool is safely stored up to this offset, where the next report begins.
+    Committed {
+        allocation: AllocationKey,
+        to: u64,
+    },
+    /// `Closed` is safely stored.
+    Forget {
+        allocation: AllocationKey,
+    },
+    /// Dial a bulk connection to this head.
+    DialBulk,
+    /// A fresh certificate for the agent's key, in PEM.
+    Certificate(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    /// An agent remembers the highest that it has seen, and hangs up on a lower one.
+    pub epoch: i64,
+    pub name: String,
+    pub approved: bool,
+    pub heartbeat_ms: u64,
+    /// The allocations that still count, each with its committed offset. The agent kills and forgets all others.
+    pub allocations: Vec<(AllocationKey, u64)>,
+}

@@ -1,0 +1,180 @@
+//! Jobs and tasks as they are stored and shown, whichever backend runs them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::priority::Priority;
+use super::ranges::RangeSet;
+use super::spec::TaskSpec;
+use super::{JobKey, PersonKey, words};
+
+words! {
+    /// The state of a job or a task.
+    JobState {
+        Configuring = "configuring",
+        Queued = "queued",
+        Running = "running",
+        Finished = "finished",
+        Failed = "failed",
+        Canceled = "canceled",
+    }
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Canceled)
+    }
+
+    /// A job that finished has nothing left to run again; it can be cloned instead.
+    pub fn can_requeue(self) -> bool {
+        matches!(self, Self::Running | Self::Failed | Self::Canceled)
+    }
+}
+
+/// How many subtasks are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
+    pub queued: u32,
+    pub running: u32,
+    pub finished: u32,
+    pub failed: u32,
+    pub canceled: u32,
+}
+
+impl Counts {
+    pub fn ended(&self) -> u32 {
+        self.finished + self.failed + self.canceled
+    }
+
+    pub fn total(&self) -> u32 {
+        self.queued + self.running + self.ended()
+    }
+
+    /// The state of a task with these subtasks.
+    pub fn state(&self) -> JobState {
+        if self.queued == self.total() {
+            JobState::Queued
+        } else if self.queued + self.running > 0 {
+            JobState::Running
+        } else if self.failed > 0 {
+            JobState::Failed
+        } else if self.canceled > 0 {
+            JobState::Canceled
+        } else {
+            JobState::Finished
+        }
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            queued: sum.queued + part.queued,
+            running: sum.running + part.running,
+            finished: sum.finished + part.finished,
+            failed: sum.failed + part.failed,
+            canceled: sum.canceled + part.canceled,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    #[serde(skip)]
+    pub key: JobKey,
+    #[serde(skip)]
+    pub owner_key: PersonKey,
+    pub cluster: String,
+    pub id: i64,
+    pub name: String,
+    pub owner: String,
+    /// The OS account that it runs as.
+    pub account: String,
+    pub project: String,
+    pub priority: Priority,
+    pub state: JobState,
+    /// Why it waits, or why it ended other than well. Empty otherwise.
+    pub reason: String,
+    /// The last lines of error output of its first failure.
+    pub last_error: String,
+    pub subtasks: Counts,
+    /// The cores that its largest run asks for.
+    pub cores: u32,
+    /// The cores that it holds now.
+    pub cores_in_use: u32,
+    pub time_limit_seconds: Option<u64>,
+    /// Where it has run, as a host list.
+    pub nodes: String,
+    pub usage: JobUsage,
+    #[schema(value_type = String, format = DateTime)]
+    pub submitted_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+}
+
+impl Job {
+    /// How long it has run, or ran.
+    pub fn run_seconds(&self, now: Timestamp) -> Option<u64> {
+        Some(self.ended_at.unwrap_or(now).duration_since(self.started_at?).as_secs().max(0).unsigned_abs())
+    }
+}
+
+/// What a job has used, beside what it held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct JobUsage {
+    pub cpu_ms: u64,
+    /// Cores held, times how long they were held.
+    pub core_ms: u64,
+    /// The most memory in use on any one node.
+    pub peak_memory_mb: u64,
+    /// The most memory held on any one node.
+    pub held_memory_mb: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    /// Counts from 1.
+    pub number: u32,
+    pub state: JobState,
+    /// Why it waits for another task, or was canceled because of one.
+    pub reason: String,
+    pub subtasks: Counts,
+    /// With what it leaves to the job filled in.
+    pub spec: TaskSpec,
+    #[serde(skip)]
+    pub queued: RangeSet,
+    #[serde(skip)]
+    pub canceled: RangeSet,
+}
+
+/// One line of a job's history.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobEvent {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub kind: JobEventKind,
+    pub message: String,
+}
+
+words! {
+    JobEventKind {
+        Submitted = "submitted",
+        Started = "started",
+        RunFailed = "run_failed",
+        NodeLost = "node_lost",
+        Stopping = "stopping",
+        Requeued = "requeued",
+        Ended = "ended",
+    }
+}
+
+/// A tile of a sweep map: the subtasks `first` to `last`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tile {
+    pub first: u32,
+    pub last: u32,
+    pub subtasks: Counts,
+}

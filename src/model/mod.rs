@@ -1,0 +1,139 @@
+//! Jobs, nodes and people: plain types and their rules.
+
+pub mod attempt;
+pub mod hostlist;
+pub mod job;
+pub mod node;
+pub mod os_text;
+pub mod person;
+pub mod priority;
+pub mod ranges;
+pub mod settings;
+pub mod spec;
+pub mod sweep;
+pub mod units;
+
+/// Declares an internal key. Keys come from one sequence and are never reused.
+macro_rules! keys {
+    ($($(#[$doc:meta])* $name:ident),*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub i64);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+keys! {
+    JobKey,
+    NodeKey,
+    PersonKey,
+    /// One job's stay on one node: one cgroup, one keeper, one spool.
+    AllocationKey,
+    /// One slot of an allocation, and a range of subtasks to run in it one after another.
+    GrantKey
+}
+
+/// Declares an enum that is spelled the same in the API, the database and on the command line.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        pub enum $name {
+            $($(#[$note])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| format!("\"{text}\" is not one of {}", [$($word),*].join(", ")))
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+/// Input that breaks a rule, with the field at fault, such as `tasks[0].sweep.end`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Invalid {
+    pub field: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+
+    /// The same fault, seen from the structure that holds the field.
+    pub fn within(self, parent: &str) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+}
+
+pub const MAX_LABEL_CHARS: usize = 128;
+
+/// Checks free text that is shown on one line: a job's name, a project, a reason.
+pub fn check_label(field: &str, text: &str) -> Result<(), Invalid> {
+    if text.chars().count() > MAX_LABEL_CHARS {
+        return Err(Invalid::new(field, format!("The {field} is longer than {MAX_LABEL_CHARS} characters.")));
+    }
+    if text.chars().any(char::is_control) {
+        return Err(Invalid::new(field, format!("The {field} may not hold line breaks or control characters.")));
+    }
+    Ok(())
+}
+
+/// Checks a name that stands in URLs and commands: a cluster, a node, a group, a person.
+pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
+    let fits = (1..=64).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+    if fits {
+        return Ok(());
+    }
+    let shown = shorten(name, 70);
+    let rule = "use 1 to 64 letters, digits and the signs . _ - @, and begin with a letter or digit";
+    Err(Invalid::new(field, format!("{shown:?} is not a usable name: {rule}.")))
+}
+
+/// The first `chars` characters of `text`, with an ellipsis if any were cut.
+pub fn shorten(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// One page of a list.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass this as `cursor` for the next page; null on the last.
+    pub next: Option<String>,
+}

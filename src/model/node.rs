@@ -1,0 +1,99 @@
+//! Nodes. State is what an administrator chose; health is what the head observes.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{NodeKey, words};
+
+words! {
+    NodeState {
+        Unapproved = "unapproved",
+        Provisioning = "provisioning",
+        Offline = "offline",
+        Online = "online",
+        Draining = "draining",
+    }
+}
+
+words! {
+    Health {
+        Ok = "ok",
+        Unreachable = "unreachable",
+        /// Silent for so long that its work was given up.
+        Lost = "lost",
+    }
+}
+
+words! {
+    NodeRole {
+        /// Runs jobs.
+        Compute = "compute",
+        /// Opens users' files, and may vouch for any account that uses the command line there.
+        Login = "login",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    #[serde(skip)]
+    pub key: NodeKey,
+    pub cluster: String,
+    pub name: String,
+    pub state: NodeState,
+    /// Why it was taken offline.
+    pub reason: String,
+    pub health: Health,
+    pub roles: Vec<NodeRole>,
+    pub groups: Vec<String>,
+    /// Where its agent last connected from.
+    pub address: String,
+    #[serde(flatten)]
+    pub facts: NodeFacts,
+    #[serde(flatten)]
+    pub reading: Reading,
+    /// Held by jobs.
+    pub cores_in_use: u32,
+    /// Held by jobs.
+    pub memory_in_use_mb: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub joined_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub seen_at: Timestamp,
+}
+
+/// What an agent says of its machine when it connects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NodeFacts {
+    /// Offered to jobs.
+    pub cores: u32,
+    /// Offered to jobs.
+    pub memory_mb: u64,
+    pub os: String,
+    pub agent_version: String,
+    /// Whether jobs are held to their cores and memory.
+    pub limits_enforced: bool,
+    /// How limits are enforced, or why they are not, as a sentence.
+    pub limits_note: String,
+    /// The one account that an agent without root can run work as.
+    pub only_account: Option<String>,
+}
+
+/// What an agent measures with each heartbeat.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Reading {
+    /// The load average over one minute.
+    pub load: f64,
+    /// In use by everything on the machine.
+    pub memory_used_mb: u64,
+}
+
+/// What an administrator may change about a node. What is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeChange {
+    pub roles: Option<Vec<NodeRole>>,
+    pub groups: Option<Vec<String>>,
+}

@@ -1,0 +1,80 @@
+//! What administrators change from day to day. It lives in the database, not in the TOML file.
+
+use serde::{Deserialize, Serialize};
+
+use super::priority::Priority;
+use super::spec::{JobSpec, MAX_MEMORY_MB, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB};
+use super::{Invalid, units};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Cores for each run, when a job names none.
+    pub default_cores: u32,
+    /// Memory for each core, when a job names none. Null gives the cores' share of the node.
+    pub default_memory_per_core_mb: Option<u64>,
+    /// Null lets a job that names no limit run until it ends.
+    pub default_time_limit_seconds: Option<u64>,
+    /// The highest priority that people who are not operators may ask for.
+    pub highest_user_priority: Priority,
+    /// The time between TERM and KILL when a job is stopped.
+    pub cancel_grace_seconds: u64,
+    /// Whether users see other people's jobs in lists. They never see their commands or output.
+    pub users_see_all_jobs: bool,
+    /// Room for output that jobs do not write to files. The oldest goes first.
+    pub kept_output_mb: u64,
+    /// A sign-in ends after this long without use.
+    pub sign_in_idle_seconds: u64,
+    /// A sign-in ends this long after it began.
+    pub sign_in_limit_seconds: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            default_cores: 1,
+            default_memory_per_core_mb: None,
+            default_time_limit_seconds: None,
+            highest_user_priority: Priority::HIGHEST,
+            cancel_grace_seconds: 15,
+            users_see_all_jobs: true,
+            kept_output_mb: 4096,
+            sign_in_idle_seconds: 8 * 3600,
+            sign_in_limit_seconds: 7 * 86400,
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), Invalid> {
+        const YEAR: u64 = 366 * 86400;
+        let within = |field: &str, value: Option<u64>, least: u64, most: u64, show: fn(u64) -> String| match value {
+            Some(value) if !(least..=most).contains(&value) => {
+                Err(Invalid::new(field, format!("Choose between {} and {}.", show(least), show(most))))
+            }
+            _ => Ok(()),
+        };
+        let (memory, time) = (units::memory, units::duration);
+        within("default_cores", Some(self.default_cores.into()), 1, 4096, units::grouped)?;
+        within("default_memory_per_core_mb", self.default_memory_per_core_mb, MIN_MEMORY_MB, 1 << 20, memory)?;
+        within("default_time_limit_seconds", self.default_time_limit_seconds, 1, MAX_TIME_LIMIT_SECONDS, time)?;
+        within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
+        within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
+        within("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
+        within("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
+    }
+
+    /// Fills in what a job leaves to the site.
+    pub fn apply_defaults(&self, spec: &mut JobSpec) {
+        spec.priority.get_or_insert(Priority::default().min(self.highest_user_priority));
+        spec.time_limit_seconds = spec.time_limit_seconds.or(self.default_time_limit_seconds);
+        let cores = *spec.cores.get_or_insert(self.default_cores);
+        if let (None, Some(per_core)) = (spec.memory_mb, self.default_memory_per_core_mb) {
+            let memory_for = |cores: u32| (per_core * u64::from(cores)).min(MAX_MEMORY_MB);
+            spec.memory_mb = Some(memory_for(cores));
+            for task in &mut spec.tasks {
+                task.memory_mb = task.memory_mb.or(task.cores.map(memory_for));
+            }
+        }
+    }
+}
