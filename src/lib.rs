@@ -3,6 +3,7 @@
 //! The library exists for the `nodehouse` binary. Programs talk to a portal through its API.
 
 mod config;
+mod identity;
 mod link;
 mod model;
 
