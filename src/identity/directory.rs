@@ -2,6 +2,7 @@
 //! Every connection is encrypted and its certificate verified, and an empty password is never sent.
 //! A directory that cannot answer is [`Unavailable`], never a wrong password.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -75,8 +76,10 @@ impl From<LdapError> for Unavailable {
                 )
             }
             (Some(fault), _) => format!("TLS failed: {fault}"),
-            (_, LdapError::Io { source }) => format!("it is down or cannot be reached: {source}"),
-            (_, LdapError::OpSend { .. } | LdapError::ResultRecv { .. } | LdapError::EndOfStream) => {
+            (_, LdapError::Io { source }) if source.kind() != ErrorKind::UnexpectedEof => {
+                format!("it is down or cannot be reached: {source}")
+            }
+            (_, LdapError::Io { .. } | LdapError::OpSend { .. } | LdapError::ResultRecv { .. }) => {
                 "it closed the connection; check that the scheme in directory.url fits the port".into()
             }
             _ => error.to_string(),
@@ -108,7 +111,9 @@ impl Directory {
         let bind_password = config.bind_password_file.as_deref().map(bind_password).transpose();
         let bind_password = bind_password.context("directory.bind_password_file")?;
         let authorities = authorities(config.ca_file.as_deref()).context("directory.ca_file")?;
-        let tls = Arc::new(rustls::ClientConfig::builder().with_root_certificates(authorities).with_no_client_auth());
+        let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(authorities);
+        let tls = Arc::new(tls.with_no_client_auth());
         Ok(Self { config: config.clone(), roles: roles.clone(), tls, bind_password, login_attribute, user_filter })
     }
 
@@ -161,9 +166,10 @@ impl Directory {
             _ = ldap.unbind().await;
             outcome
         };
+        let silence = format!("it did not answer within {timeout:#}; check directory.url and directory.timeout");
         tokio::time::timeout(timeout.unsigned_abs(), conversation)
             .await
-            .unwrap_or_else(|_| Err(Unavailable(format!("it did not answer within {timeout:#} (directory.timeout)"))))
+            .unwrap_or(Err(Unavailable(silence)))
             .map_err(|cause| Unavailable(format!("the directory at {url} cannot be used: {cause}")))
     }
 
