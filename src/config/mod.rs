@@ -27,3 +27,80 @@ pub fn read_secret(path: &Path) -> anyhow::Result<String> {
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::agent::AgentConfig;
+    use super::head::HeadConfig;
+    use super::*;
+
+    /// Loads `text` as the example `name` is loaded, and describes the result.
+    fn load(folder: &Path, name: &str, text: &str) -> anyhow::Result<String> {
+        let path = folder.join(name);
+        std::fs::write(&path, text)?;
+        Ok(match name {
+            "head.toml" => format!("{:?}", HeadConfig::load(&path)?),
+            "agent.toml" => format!("{:?}", AgentConfig::load(&path)?),
+            _ => panic!("nothing loads config/{name}"),
+        })
+    }
+
+    /// Each example as it is, and with its settings switched on: `#name` is a setting, and `# Words` a note.
+    fn examples() -> Vec<(String, String)> {
+        let mut examples = Vec::new();
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().flatten() {
+            let name = file.file_name().into_string().unwrap();
+            if name.ends_with(".toml") {
+                let text = std::fs::read_to_string(file.path()).unwrap();
+                let switch_on = |line| str::strip_prefix(line, '#').filter(|it| !it.starts_with(' ')).unwrap_or(line);
+                examples.push((name.clone(), text.lines().map(switch_on).collect::<Vec<_>>().join("\n")));
+                examples.push((name, text));
+            }
+        }
+        assert!(!examples.is_empty());
+        examples
+    }
+
+    #[test]
+    fn every_example_loads_and_means_the_same_when_saved_on_windows() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in examples() {
+            let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+            assert_eq!(load(folder.path(), &name, &from_windows).unwrap(), load(folder.path(), &name, &text).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_typo_in_any_setting_is_refused_with_its_name_and_line() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in examples() {
+            let lines: Vec<_> = text.lines().collect();
+            for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.starts_with(char::is_alphabetic)) {
+                let mistyped = format!("x{line}");
+                let text = [&lines[..index], &[&mistyped], &lines[index + 1..]].concat().join("\n");
+                let error = load(folder.path(), &name, &text).unwrap_err().to_string();
+                let setting = mistyped.split(' ').next().unwrap();
+                assert!(error.contains(&format!("unknown field `{setting}`")), "{error}");
+                assert!(error.contains(&format!("line {}", index + 1)), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn settings_that_cannot_work_are_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        for (text, expected) in [
+            ("web.tls_cert_file = 'portal.pem'", "web.tls_key_file"),
+            ("web.public_url = 'https://example.org/hpc'", "web.public_url"),
+            ("web.trusted_proxies = ['proxy']", "\"proxy\" is not an address"),
+            ("agents.lost_after = '10s'", "agents.lost_after"),
+            ("roles.admin = ['hpc-admins']", "no [directory]"),
+            ("directory = { url = 'ldap.example.org', base_dn = 'dc=org' }", "directory.url"),
+            ("directory = { url = 'ldaps://example.org', base_dn = 'dc=org', bind_dn = 'cn=a' }", "bind_password_file"),
+            ("cluster = [{ name = 'a' }, { name = 'a' }]", "two clusters"),
+        ] {
+            let error = format!("{:#}", load(folder.path(), "head.toml", text).unwrap_err());
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}
