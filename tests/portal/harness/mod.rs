@@ -1,0 +1,59 @@
+//! Starts portals for tests to use, prints their logs if the test fails, and leaves no process behind.
+//!
+//! ```text
+//! let portal = Portal::up().cores(4).start().await;
+//! let job = portal.admin.run("echo hello").await;
+//! job.wait_for("finished").await;
+//! assert_eq!(job.output().await, "hello\n");
+//! ```
+
+mod agent;
+mod client;
+mod job;
+mod portal;
+mod sandbox;
+mod setup;
+
+use std::time::{Duration, Instant};
+
+pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*};
+
+/// Long enough for two busy cores. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Asks until the answer is `Ok`. The last `Err` tells what was seen instead.
+pub async fn eventually<T>(what: &str, mut ask: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let began = Instant::now();
+    loop {
+        match ask().await {
+            Ok(answer) => return answer,
+            Err(seen) => assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}; last seen: {seen}"),
+        }
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
+    }
+}
+
+/// Waits until a plain condition holds.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || if holds().await { Ok(()) } else { Err("not so".into()) }).await;
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// The OS account that runs the tests.
+pub fn me() -> String {
+    nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().expect("this uid has no account").name
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// A variable that describes a test server or the test accounts.
+#[cfg(feature = "lab")]
+pub fn lab(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run this test through tests/run"))
+}

@@ -1,0 +1,3 @@
+//! Nodehouse as its users meet it: real processes, driven through the pages, the API and the command line.
+
+mod harness;
