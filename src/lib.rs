@@ -2,6 +2,7 @@
 //!
 //! The library exists for the `nodehouse` binary. Programs talk to a portal through its API.
 
+mod agent;
 mod config;
 mod identity;
 mod link;

@@ -1,0 +1,124 @@
+//! The allocations that an agent holds. Each has a folder, a keeper and a task that supervises it.
+//! The agent may be killed at any moment: the next one finds all that matters in the folders.
+
+mod channel;
+mod journal;
+mod reports;
+mod supervisor;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use self::journal::Journal;
+use self::supervisor::Supervisor;
+use super::Agent;
+use crate::link::control::ToHead;
+use crate::link::work::{Allocation, Assignment, Ending, Limits, Usage};
+use crate::model::AllocationKey;
+
+pub enum Command {
+    /// A new connection, whose reports begin at this offset.
+    Resume(UnboundedSender<ToHead>, u64),
+    Limit(Limits),
+    Assign(Assignment),
+    Close {
+        grace_ms: u64,
+    },
+    Committed(u64),
+    Measure,
+    /// Kill whatever is left, and delete the folder.
+    Forget,
+}
+
+struct Held {
+    /// A supervisor never waits for its keeper, so this holds only what the head sent in the last moments.
+    commands: UnboundedSender<Command>,
+    usage: Rc<Cell<Usage>>,
+}
+
+pub struct Allocations {
+    folder: PathBuf,
+    held: RefCell<HashMap<AllocationKey, Held>>,
+    /// The head has records of these, but their folders are gone. To open them again could repeat a run.
+    vanished: RefCell<HashSet<AllocationKey>>,
+}
+
+impl Allocations {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, held: RefCell::default(), vanished: RefCell::default() }
+    }
+
+    /// Takes over what a former agent left.
+    pub fn recover(&self, agent: &Rc<Agent>) -> io::Result<()> {
+        for entry in std::fs::read_dir(&self.folder)? {
+            if let Some(journal) = Journal::recover(entry?.path())? {
+                self.hold(agent, journal);
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&self, agent: &Rc<Agent>, journal: Journal) {
+        let key = journal.charter.allocation.key;
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let usage = Rc::new(Cell::new(journal.state.usage));
+        let supervisor = Supervisor::new(agent.clone(), journal, inbox, usage.clone());
+        self.held.borrow_mut().insert(key, Held { commands, usage });
+        let agent = agent.clone();
+        tokio::task::spawn_local(async move {
+            supervisor.run().await;
+            agent.allocations.held.borrow_mut().remove(&key);
+        });
+    }
+
+    pub fn keys(&self) -> Vec<AllocationKey> {
+        self.held.borrow().keys().copied().collect()
+    }
+
+    /// The figures of the last heartbeat. Those for the next are taken now.
+    pub fn usage(&self) -> Vec<(AllocationKey, Usage)> {
+        self.keys().into_iter().for_each(|key| self.pass(key, Command::Measure));
+        self.held.borrow().iter().map(|(key, held)| (*key, held.usage.get())).collect()
+    }
+
+    /// Keeps those that still count for the head, and forgets the rest.
+    pub fn reconcile(&self, counting: Vec<(AllocationKey, u64)>, head: &UnboundedSender<ToHead>) {
+        let mut counting: HashMap<_, _> = counting.into_iter().collect();
+        for key in self.keys() {
+            self.pass(key, counting.remove(&key).map_or(Command::Forget, |from| Command::Resume(head.clone(), from)));
+        }
+        counting.retain(|_, committed| *committed > 0);
+        for &allocation in counting.keys() {
+            let _ = head.send(ToHead::Closed { allocation, ending: Ending::NodeRestarted, usage: Usage::default() });
+        }
+        self.vanished.replace(counting.into_keys().collect());
+    }
+
+    pub fn open(&self, agent: &Rc<Agent>, allocation: Allocation) {
+        let key = allocation.key;
+        if self.held.borrow().contains_key(&key) || self.vanished.borrow().contains(&key) {
+            return;
+        }
+        self.hold(agent, Journal::new(self.folder.join(key.to_string()), agent, allocation));
+        if let Some(head) = agent.head.borrow().clone() {
+            self.pass(key, Command::Resume(head, 0));
+        }
+    }
+
+    pub fn close(&self, agent: &Agent, allocation: AllocationKey, grace_ms: u64) {
+        if self.held.borrow().contains_key(&allocation) {
+            self.pass(allocation, Command::Close { grace_ms });
+        } else if !self.vanished.borrow().contains(&allocation) {
+            agent.tell_head(ToHead::Closed { allocation, ending: Ending::Asked, usage: Usage::default() });
+        }
+    }
+
+    pub fn pass(&self, key: AllocationKey, command: Command) {
+        let _ = self.held.borrow().get(&key).map(|held| held.commands.send(command));
+    }
+}

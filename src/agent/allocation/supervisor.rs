@@ -1,0 +1,367 @@
+//! One allocation's life: launch or adopt its keeper, pass orders down and records up, end every
+//! process, and say `Closed`. Each step may be repeated by the next agent.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinHandle;
+
+use super::Command;
+use super::channel::Channel;
+use super::journal::Journal;
+use super::reports::{Batch, Reports};
+use crate::agent::Agent;
+use crate::agent::keeper::{NOTICE_PACE, Order, notice};
+use crate::agent::launcher::{Launch, Launcher, Role};
+use crate::agent::os::machine::uptime_ms;
+use crate::agent::os::tree::Tree;
+use crate::agent::os::{cause, socket};
+use crate::link::control::ToHead;
+use crate::link::work::{Assignment, Ending, Limits, Usage};
+use crate::model::GrantKey;
+
+/// For the keeper to confirm that it starts nothing more, before TERM goes round all the same.
+const STOP_PATIENCE_MS: u64 = 1000;
+/// For the keeper to record the runs that were killed, before it is killed too.
+const RECORD_PATIENCE_MS: u64 = 3000;
+const LONGEST_KILL_PAUSE_MS: u64 = 1000;
+/// For the kernel to let go of a cgroup that lists no process.
+const REMOVAL_PATIENCE_MS: u64 = 5000;
+const NEVER: u64 = u64::MAX;
+
+pub struct Supervisor {
+    agent: Rc<Agent>,
+    journal: Journal,
+    inbox: UnboundedReceiver<Command>,
+    usage: Rc<Cell<Usage>>,
+    head: Option<UnboundedSender<ToHead>>,
+    reports: Reports,
+    /// When to look for records that came unannounced.
+    look_at: u64,
+    /// There for as long as the keeper is.
+    channel: Option<Channel>,
+    launching: Option<JoinHandle<Result<(), String>>>,
+    keeper_seen: bool,
+    keeper_is_stopping: bool,
+    keeper_left_nothing: bool,
+    last_grant: Option<GrantKey>,
+    /// What was sent to an adopted keeper that has started nothing. It may be a launcher that lost
+    /// its agent halfway, and then its successor needs these.
+    unproven: Option<Vec<Assignment>>,
+    /// The limits to be, and whether the cgroup has taken them.
+    limits: (Limits, bool),
+    is_forgotten: bool,
+}
+
+impl Supervisor {
+    pub fn new(agent: Rc<Agent>, journal: Journal, inbox: UnboundedReceiver<Command>, usage: Rc<Cell<Usage>>) -> Self {
+        Self {
+            limits: (journal.charter.allocation.limits, true),
+            agent,
+            journal,
+            inbox,
+            usage,
+            head: None,
+            reports: Reports::default(),
+            look_at: NEVER,
+            channel: None,
+            launching: None,
+            keeper_seen: false,
+            keeper_is_stopping: false,
+            keeper_left_nothing: false,
+            last_grant: None,
+            unproven: None,
+            is_forgotten: false,
+        }
+    }
+
+    pub async fn run(mut self) {
+        self.adopt().await;
+        if !self.journal.state.is_over {
+            self.work().await;
+            self.stop().await;
+            self.kill().await;
+        }
+        self.settle().await;
+        if let Err(error) = self.journal.remove() {
+            tracing::warn!("cannot delete the folder of job {}: {error}", self.journal.charter.allocation.job_id);
+        }
+    }
+
+    async fn adopt(&mut self) {
+        let Some(keeper) = self.journal.state.keeper else {
+            self.unproven = Some(Vec::new());
+            return;
+        };
+        if let Err(error) = self.reports.open(&self.journal.spool()) {
+            tracing::warn!("cannot read {}: {error}", self.journal.spool().display());
+            self.close(Ending::KeeperDied { out_of_memory: false }, 0);
+        }
+        if self.journal.state.boot_id != self.agent.boot_id {
+            self.journal.state.is_over = true;
+            return self.close(Ending::NodeRestarted, 0);
+        }
+        self.unproven = self.reports.is_blank().then(Vec::new);
+        self.keeper_seen = keeper.is_alive();
+        if self.keeper_seen {
+            self.channel = socket::connect(&self.journal.socket()).await.ok().map(Channel::new);
+        }
+    }
+
+    /// Until it begins to close.
+    async fn work(&mut self) {
+        while self.journal.state.ending.is_none() {
+            let deadline = self.journal.state.deadline.unwrap_or(NEVER);
+            if uptime_ms() >= deadline {
+                self.close(Ending::TimeLimit, self.journal.charter.allocation.grace_ms);
+            } else if self.reports.is_garbled {
+                self.close(Ending::KeeperDied { out_of_memory: false }, 0);
+            } else if self.channel.is_some() || self.launching.is_some() {
+                self.turn(deadline).await;
+            } else if let Some(assignments) = self.unproven.take().filter(|_| self.reports.is_blank()) {
+                if let Err(error) = self.launch(assignments).await {
+                    let why = format!("The job could not be set up on {}: {}.", self.agent.name(), cause(&error));
+                    self.close(Ending::Refused(why), 0);
+                }
+            } else {
+                let oom_counter = self.journal.state.cgroup.as_ref().and_then(|cgroup| cgroup.oom_counter());
+                self.close(Ending::KeeperDied { out_of_memory: oom_counter.is_some_and(|it| it.kills() > 0) }, 0);
+            }
+        }
+    }
+
+    async fn launch(&mut self, assignments: Vec<Assignment>) -> io::Result<()> {
+        if self.journal.state.keeper.is_some_and(|former| former.is_alive()) {
+            // It has closed its socket, so it is on its way out; but there must never be two.
+            self.journal.state.keeper.inspect(|former| former.signal(Signal::KILL));
+        }
+        self.journal.state.boot_id.clone_from(&self.agent.boot_id);
+        self.journal.create()?;
+        let cgroup = self.journal.state.cgroup.clone();
+        if let Some(cgroup) = &cgroup {
+            cgroup.create()?;
+            cgroup.limit(self.limits.0)?;
+        }
+        let spool = self.reports.open(&self.journal.spool())?;
+        let listener = socket::listen(&self.journal.socket())?;
+        let mut channel = Channel::new(socket::connect(&self.journal.socket()).await?);
+        let charter = self.journal.charter.clone();
+        let launcher =
+            Launcher::spawn(&["keeper", "job", &charter.allocation.job_id.to_string()], listener, Some(spool))?;
+        (self.journal.state.keeper, self.keeper_seen) = (Some(launcher.id), true);
+        self.journal.save()?;
+
+        let (account, node) = (charter.allocation.account.clone(), charter.node.clone());
+        let launch =
+            Launch { account, policy: self.agent.policy.clone(), node, cgroup, role: Role::Keeper(charter.into()) };
+        self.launching = Some(tokio::spawn(launcher.launch(launch)));
+        assignments.into_iter().for_each(|assignment| channel.send(&Order::Assign(assignment)));
+        self.channel = Some(channel);
+        Ok(())
+    }
+
+    /// TERM, the grace period, then KILL for all but the keeper, which records how each run ended.
+    async fn stop(&mut self) {
+        let Some(keeper) = self.journal.state.keeper.filter(|_| self.channel.is_some()) else { return };
+        self.order(&Order::Stop);
+        keeper.signal(Signal::CONT);
+        let patience = uptime_ms() + STOP_PATIENCE_MS;
+        while self.channel.is_some() && !self.keeper_is_stopping && uptime_ms() < patience {
+            self.turn(patience).await;
+        }
+        self.signal_tasks(&[Signal::TERM, Signal::CONT]).await;
+        while self.channel.is_some() && uptime_ms() < self.journal.state.kill_at {
+            self.turn(self.journal.state.kill_at).await;
+        }
+        let patience = uptime_ms() + RECORD_PATIENCE_MS;
+        while self.channel.is_some() && uptime_ms() < patience {
+            self.signal_tasks(&[Signal::KILL]).await;
+            keeper.signal(Signal::CONT);
+            self.turn(uptime_ms() + 50).await;
+        }
+    }
+
+    /// Until no process is left, however long the kernel takes.
+    async fn kill(&mut self) {
+        let keeper = self.journal.state.keeper;
+        let mut pause = 1;
+        // The keeper goes last: while it lives, no orphan can slip away.
+        while self.signal_tasks(&[Signal::KILL]).await > 0 || keeper.is_some_and(|keeper| keeper.is_alive()) {
+            keeper.inspect(|keeper| keeper.signal(Signal::KILL));
+            self.turn(uptime_ms() + pause).await;
+            pause = (pause * 2).min(LONGEST_KILL_PAUSE_MS);
+        }
+        if let Some(cgroup) = self.journal.state.cgroup.clone() {
+            self.count(cgroup.usage());
+            let patience = uptime_ms() + REMOVAL_PATIENCE_MS;
+            while cgroup.remove().is_err() && uptime_ms() < patience {
+                self.signal_tasks(&[Signal::KILL]).await;
+                self.turn(uptime_ms() + pause).await;
+                pause = (pause * 2).min(LONGEST_KILL_PAUSE_MS);
+            }
+        }
+        (self.channel, self.journal.state.is_over, self.journal.state.usage) = (None, true, self.usage.get());
+        self.save();
+    }
+
+    /// Reports the rest of the spool and then `Closed`, on each connection, until the head says to forget it.
+    async fn settle(&mut self) {
+        while !self.is_forgotten {
+            self.reports.is_due = true;
+            self.report();
+            if !self.reports.is_in_flight()
+                && let Some(head) = self.head.take()
+            {
+                let (allocation, usage) = (self.journal.charter.allocation.key, self.usage.get());
+                let ending = self.journal.state.ending.clone().unwrap_or(Ending::Asked);
+                let _ = head.send(ToHead::Closed { allocation, ending, usage });
+            }
+            self.turn(NEVER).await;
+        }
+    }
+
+    /// Deals with one event, or returns at the time `until`.
+    async fn turn(&mut self, until: u64) {
+        let wake_at = until.min(self.look_at);
+        let (channel, launching) = (&mut self.channel, &mut self.launching);
+        tokio::select! {
+            Some(command) = self.inbox.recv() => self.obey(command).await,
+            notices = async { if let Some(channel) = channel { channel.notices().await } else { pending().await } } => {
+                self.hear(notices);
+            }
+            verdict = async { if let Some(launching) = launching { launching.await } else { pending().await } } => {
+                self.launching = None;
+                if let Ok(Err(why)) = verdict {
+                    self.close(Ending::Refused(why), 0);
+                }
+            }
+            () = tokio::time::sleep(Duration::from_millis(wake_at.saturating_sub(uptime_ms()))), if wake_at != NEVER => {}
+        }
+        if uptime_ms() >= self.look_at {
+            (self.reports.is_due, self.look_at) = (true, NEVER);
+        }
+        self.report();
+    }
+
+    fn hear(&mut self, notices: Option<Vec<u8>>) {
+        self.reports.is_due = true;
+        let Some(notices) = notices else { return self.channel = None };
+        self.look_at = uptime_ms() + NOTICE_PACE.as_millis() as u64 + 5;
+        self.keeper_is_stopping |= notices.contains(&notice::STOPPING);
+        self.keeper_left_nothing |= notices.contains(&notice::DONE);
+    }
+
+    async fn obey(&mut self, command: Command) {
+        match command {
+            Command::Resume(head, from) => {
+                self.head = Some(head);
+                self.commit(from);
+                self.reports.is_due = true;
+            }
+            Command::Committed(to) => self.commit(to),
+            Command::Limit(limits) => {
+                self.limits = (limits, false);
+                self.apply_limits().await;
+            }
+            Command::Assign(assignment) => self.assign(assignment),
+            Command::Close { grace_ms } => self.close(Ending::Asked, grace_ms),
+            Command::Forget => {
+                (self.is_forgotten, self.head) = (true, None);
+                self.close(Ending::Asked, 0);
+            }
+            Command::Measure if self.journal.state.is_over => {}
+            Command::Measure => {
+                // A child of the keeper that hangs before its exec holds the socket open.
+                if !self.journal.state.keeper.is_some_and(|keeper| keeper.is_alive()) {
+                    self.hear(None);
+                }
+                self.apply_limits().await;
+                let usage = self.with_tree(|tree| tree.usage()).await;
+                self.count(usage);
+            }
+        }
+    }
+
+    fn assign(&mut self, mut assignment: Assignment) {
+        assignment.grants.retain(|grant| Some(grant.key) > self.last_grant);
+        let Some(last) = assignment.grants.last().filter(|_| self.journal.state.ending.is_none()) else { return };
+        self.last_grant = Some(last.key);
+        self.unproven.take_if(|_| !self.reports.is_blank());
+        self.unproven.iter_mut().for_each(|sent| sent.push(assignment.clone()));
+        self.order(&Order::Assign(assignment));
+    }
+
+    fn order(&mut self, order: &Order) {
+        self.channel.iter_mut().for_each(|channel| channel.send(order));
+    }
+
+    /// The first reason stands, and the shortest grace.
+    fn close(&mut self, ending: Ending, grace_ms: u64) {
+        let state = &mut self.journal.state;
+        let kill_at = uptime_ms().saturating_add(grace_ms);
+        if state.ending.is_none() || (kill_at < state.kill_at && !state.is_over) {
+            state.ending.get_or_insert(ending);
+            state.kill_at = kill_at;
+            self.save();
+        }
+    }
+
+    fn save(&mut self) {
+        if let Err(error) = self.journal.save() {
+            tracing::warn!("cannot record the state of job {}: {error}", self.journal.charter.allocation.job_id);
+        }
+    }
+
+    fn report(&mut self) {
+        if let Some(head) = self.head.as_ref().filter(|head| !head.is_closed())
+            && let Some(Batch { from, to, records }) = self.reports.next()
+        {
+            let _ = head.send(ToHead::Report { allocation: self.journal.charter.allocation.key, from, to, records });
+        }
+    }
+
+    fn commit(&mut self, offset: u64) {
+        if self.reports.commit(offset) {
+            self.order(&Order::Committed(offset));
+        }
+        // Only a cgroup sees what happens between two heartbeats; without one, the runs' own figures fill in.
+        if self.journal.state.cgroup.is_none() {
+            self.count(self.reports.usage);
+        }
+    }
+
+    fn count(&self, seen: Usage) {
+        let Usage { cpu_ms, peak_memory_mb } = self.usage.get();
+        self.usage
+            .set(Usage { cpu_ms: cpu_ms.max(seen.cpu_ms), peak_memory_mb: peak_memory_mb.max(seen.peak_memory_mb) });
+    }
+
+    /// A limit below what is still in use is tried again at each heartbeat.
+    async fn apply_limits(&mut self) {
+        if let (limits, false) = self.limits {
+            self.limits.1 = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
+        }
+    }
+
+    /// Says how many processes there were.
+    async fn signal_tasks(&self, signals: &'static [Signal]) -> usize {
+        // Taking the keeper's word saves most jobs a walk through /proc.
+        if self.keeper_left_nothing && self.journal.state.cgroup.is_none() {
+            return 0;
+        }
+        self.with_tree(|tree| tree.signal(signals)).await
+    }
+
+    async fn with_tree<T: Default + Send + 'static>(&self, work: impl FnOnce(Tree) -> T + Send + 'static) -> T {
+        let state = &self.journal.state;
+        let Some(keeper) = state.keeper.filter(|_| !state.is_over) else { return T::default() };
+        let mark = self.journal.charter.mark.clone();
+        let tree = Tree { cgroup: state.cgroup.clone(), keeper, mark, keeper_seen: self.keeper_seen };
+        tokio::task::spawn_blocking(|| work(tree)).await.unwrap_or_default()
+    }
+}

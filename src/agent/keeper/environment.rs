@@ -1,0 +1,179 @@
+//! The environment of a task: the submitter's or the owner's login environment, then the job's
+//! variables, the task's, and those that say which run this is. Nothing comes from the agent but `LANG`.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::{Job, program};
+use crate::agent::os::process::Child;
+use crate::agent::os::tree::MARK_VARIABLE;
+use crate::model::os_text;
+use crate::model::spec::{Environment, TaskSpec};
+
+/// For each try at the login shell.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_LOGIN_BYTES: usize = 4 << 20;
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+const BEGIN: &str = "nodehouse-environment-follows";
+const END: &str = "NODEHOUSE_ENVIRONMENT_ENDS=1";
+/// Tools that work through shell functions, which a child inherits only if they are exported.
+/// Exporting every function would make each task parse all of bash-completion.
+const EXPORT_TOOLS: &str = "for __nodehouse in module ml _module_raw conda mamba micromamba spack \
+    _spack_shell_wrapper pyenv __add_sys_prefix_to_path $(compgen -A function __conda_; compgen -A function __mamba_); \
+    do export -f $__nodehouse; done 2>/dev/null;";
+/// For an environment that comes from another shell or from the command line, with conda's variables but not its function.
+const CONDA_FUNCTION: &str = r#"() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"
+}"#;
+/// These describe the shell or the run that the environment was taken from. The rest of a run's are always set anew.
+const NOT_INHERITED: [&str; 5] = ["_", "OLDPWD", "SHLVL", "TERM", "NODEHOUSE_VALUE"];
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// What all of a job's tasks start from.
+pub struct Base {
+    variables: Variables,
+    /// For the error output of each run.
+    pub warning: Option<String>,
+}
+
+impl Base {
+    pub fn capture(job: &Job) -> Self {
+        let account = &job.account;
+        let identity: [(OsString, OsString); 4] = [
+            ("HOME".into(), account.home.clone().into()),
+            ("SHELL".into(), account.shell.clone().into()),
+            ("USER".into(), account.name.clone().into()),
+            ("LOGNAME".into(), account.name.clone().into()),
+        ];
+        let mut bare = Variables::from(identity.clone());
+        bare.insert("PATH".into(), DEFAULT_PATH.into());
+        bare.extend(std::env::var_os("LANG").map(|language| ("LANG".into(), language)));
+        let found = match &job.charter.allocation.base_env {
+            Some(given) => Some(decoded(given).chain(identity).collect()),
+            None => log_in(job, &bare),
+        };
+        let warning = found.is_none().then(|| {
+            "your login files did not run to their end, so this starts without your login environment".to_owned()
+        });
+        let mut variables = found.unwrap_or(bare);
+        variables.retain(|name, _| !NOT_INHERITED.iter().any(|dropped| name == dropped));
+        if variables.contains_key(OsStr::new("CONDA_EXE")) {
+            variables.entry("BASH_FUNC_conda%%".into()).or_insert(CONDA_FUNCTION.into());
+        }
+        Self { variables, warning }
+    }
+
+    /// All but the variables that differ between subtasks.
+    pub fn for_task(&self, job: &Job, task: u32, spec: &TaskSpec) -> Variables {
+        let (charter, allocation) = (&job.charter, &job.charter.allocation);
+        let own = [
+            ("NODEHOUSE_JOB_ID", allocation.job_id.to_string()),
+            ("NODEHOUSE_JOB_NAME", allocation.job_name.clone()),
+            ("NODEHOUSE_CLUSTER", allocation.cluster.clone()),
+            ("NODEHOUSE_NODE", charter.node.clone()),
+            ("NODEHOUSE_TASK", task.to_string()),
+            ("NODEHOUSE_CORES", spec.cores.unwrap_or(1).to_string()),
+            ("NODEHOUSE_SOCKET", charter.socket.clone()),
+            (MARK_VARIABLE, charter.mark.clone()),
+        ];
+        let mut variables = self.variables.clone();
+        variables.extend(decoded(&allocation.env).chain(decoded(&spec.env)));
+        variables.extend(own.map(|(name, value)| (name.into(), os_text::decode(&value))));
+        variables
+    }
+}
+
+fn decoded(environment: &Environment) -> impl Iterator<Item = (OsString, OsString)> {
+    environment.iter().map(|(name, value)| (os_text::decode(name), os_text::decode(value)))
+}
+
+/// First as an interactive shell, since that is where tools such as conda put their set-up. Login files
+/// that prompt or start another shell get a second try without, and bash stands in for a shell such as nologin.
+fn log_in(job: &Job, bare: &Variables) -> Option<Variables> {
+    let (own, bash) = (job.account.shell.as_path(), program::bash());
+    let shells = [Some(own), (own.file_name() != bash.file_name() || !own.exists()).then_some(bash)];
+    let mut tries = shells.into_iter().flatten().flat_map(|shell| [(shell, true), (shell, false)]);
+    tries.find_map(|(shell, is_interactive)| ask_shell(job, bare, shell, is_interactive).ok().flatten())
+}
+
+fn ask_shell(job: &Job, bare: &Variables, shell: &Path, is_interactive: bool) -> io::Result<Option<Variables>> {
+    if job.is_stopping() {
+        return Ok(None);
+    }
+    let name = shell.file_name().unwrap_or_default().to_string_lossy();
+    let exports = if name == "bash" { EXPORT_TOOLS } else { "" };
+    let (mut reader, writer) = io::pipe()?;
+    let mut command = Command::new(shell);
+    // A leading dash makes any shell a login shell; csh takes -l only on its own.
+    command.arg0(format!("-{name}")).args(is_interactive.then_some("-i"));
+    command.arg("-c").arg(format!("{exports} echo {BEGIN}; exec /usr/bin/env -0 {END}"));
+    command.env_clear().envs(bare).env("TERM", "dumb").env(MARK_VARIABLE, &job.charter.mark);
+    command.current_dir(if job.account.home.join(".").is_dir() { &job.account.home } else { Path::new("/") });
+    command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
+    let child = Child::spawn(command)?;
+
+    let (began, mut said, mut chunk) = (Instant::now(), Vec::new(), [0; 16 << 10]);
+    let mut has_ended = false;
+    while began.elapsed() < LOGIN_PATIENCE && said.len() < MAX_LOGIN_BYTES && !job.is_stopping() {
+        // What the login files left running may hold the pipe open, so the shell's end is the end.
+        if child.wait_for_output(Some(&reader), Some(Duration::from_millis(100))) {
+            match reader.read(&mut chunk) {
+                Ok(length @ 1..) => said.extend(&chunk[..length]),
+                _ => break,
+            }
+        } else if has_ended {
+            break;
+        } else {
+            has_ended = child.try_wait().is_some();
+        }
+    }
+    let variables = parse(&said);
+    if !has_ended {
+        if variables.is_none() {
+            child.signal_group(Signal::KILL);
+        }
+        child.wait();
+    }
+    Ok(variables)
+}
+
+fn parse(said: &[u8]) -> Option<Variables> {
+    let begin = format!("{BEGIN}\n");
+    let start = said.windows(begin.len()).position(|window| window == begin.as_bytes())? + begin.len();
+    let mut variables = Variables::new();
+    for entry in said[start..].split(|byte| *byte == 0) {
+        if entry == END.as_bytes() {
+            return Some(variables);
+        }
+        if let Some(at @ 1..) = entry.iter().position(|byte| *byte == b'=') {
+            variables.insert(OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into());
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn noise_around_the_environment_is_ignored(before: Vec<u8>, after: Vec<u8>, value in "[^\0]*") {
+            let listing = format!("{BEGIN}\nA={value}\0{END}\0");
+            let expected = Variables::from([("A".into(), value.into())]);
+            prop_assert_eq!(parse(&[&before, listing.as_bytes(), &after].concat()), Some(expected));
+            prop_assert_eq!(parse(&[&before, &listing.as_bytes()[..listing.len() - 2]].concat()), None);
+        }
+    }
+}

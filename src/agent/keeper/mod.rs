@@ -1,0 +1,196 @@
+//! The keeper runs one job's tasks on one node, as the job's owner, and outlives the agent.
+//! It takes each grant once, runs it on a thread of its own, and writes what happens to the spool.
+
+mod environment;
+mod files;
+mod output;
+mod program;
+mod slot;
+mod spool;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::environment::Base;
+use self::files::SharedFiles;
+use self::spool::Spool;
+pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
+use super::os::account::Account;
+use super::os::cgroup::OomCounter;
+use super::os::process;
+use crate::link::frame;
+use crate::link::work::{Allocation, Assignment};
+use crate::model::GrantKey;
+
+/// Of the orders, the notices and the spool. An agent must speak that of every keeper it may inherit.
+pub const VERSION: u32 = 1;
+/// How often orphans are collected.
+const TICK: Duration = Duration::from_millis(500);
+const LONGEST_TICK_WHILE_STOPPING: Duration = Duration::from_millis(50);
+const SLOT_STACK_BYTES: usize = 256 << 10;
+
+/// All that a keeper is told of its job.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Charter {
+    pub allocation: Allocation,
+    pub node: String,
+    /// The agent's socket for the command line, as [`crate::model::os_text`].
+    pub socket: String,
+    /// Unique on this machine. It names the cgroup, and marks the tasks' environment.
+    pub mark: String,
+}
+
+/// From the agent, in frames.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Assign(Assignment),
+    /// The spool is free up to this offset.
+    Committed(u64),
+    /// Start nothing more, and exit once no process is left.
+    Stop,
+}
+
+/// To the agent, one byte each.
+pub mod notice {
+    /// There are new records, and those of the next [`super::NOTICE_PACE`] may come unannounced.
+    pub const RECORDS: u8 = b'r';
+    /// Nothing more will start, so TERM will miss nothing.
+    pub const STOPPING: u8 = b's';
+    /// No descendant is left, and the keeper exits.
+    pub const DONE: u8 = b'd';
+}
+
+/// What the slots share.
+struct Job {
+    charter: Charter,
+    account: Account,
+    spool: Spool,
+    base: OnceLock<Base>,
+    shared_files: SharedFiles,
+    oom_counter: Option<OomCounter>,
+    stopping: AtomicBool,
+    running: AtomicUsize,
+}
+
+impl Job {
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+}
+
+struct Keeper {
+    job: Arc<Job>,
+    slots: Vec<JoinHandle<()>>,
+    last_grant: Option<GrantKey>,
+    tick: Duration,
+}
+
+pub fn serve(
+    charter: Charter,
+    account: Account,
+    listener: UnixListener,
+    spool: File,
+    oom_counter: Option<OomCounter>,
+) -> io::Result<()> {
+    process::adopt_orphans()?;
+    // A slot that panicked would leave its grant open for ever, whereas a dead keeper is reported.
+    std::panic::set_hook(Box::new(|_| std::process::abort()));
+    let job = Job {
+        charter,
+        account,
+        spool: Spool::new(spool),
+        base: OnceLock::new(),
+        shared_files: SharedFiles::default(),
+        oom_counter,
+        stopping: AtomicBool::new(false),
+        running: AtomicUsize::new(0),
+    };
+    let mut keeper = Keeper { job: Arc::new(job), slots: Vec::new(), last_grant: None, tick: TICK };
+    let mut agent: Option<(UnixStream, Vec<u8>)> = None;
+    while !keeper.is_done() {
+        // A former agent's orders are read to their end before the next agent's, so grants stay in order.
+        let source = agent.as_ref().map_or(listener.as_fd(), |(stream, _)| stream.as_fd());
+        if !process::wait_readable(Some(source), None, Some(keeper.tick)) {
+            continue;
+        }
+        if let Some((stream, unread)) = &mut agent {
+            if !keeper.read_orders(stream, unread)? {
+                agent = None;
+            }
+        } else {
+            let (stream, _) = listener.accept()?;
+            stream.set_nonblocking(true)?;
+            keeper.job.spool.announce_to(stream.try_clone()?);
+            agent = Some((stream, Vec::new()));
+        }
+    }
+    keeper.job.spool.notify(notice::DONE);
+    Ok(())
+}
+
+impl Keeper {
+    fn is_done(&mut self) -> bool {
+        // Joining waits until the thread is gone, and with it its claim on any child.
+        self.slots.extract_if(.., |slot| slot.is_finished()).for_each(|slot| drop(slot.join()));
+        let has_orphans = process::reap_orphans();
+        if self.job.spool.is_abandoned() {
+            self.job.stopping.store(true, SeqCst);
+        }
+        if self.job.is_stopping() {
+            self.tick = (self.tick * 2).min(LONGEST_TICK_WHILE_STOPPING);
+        }
+        self.job.is_stopping() && self.slots.is_empty() && !has_orphans
+    }
+
+    /// Says whether the agent is still there.
+    fn read_orders(&mut self, stream: &mut UnixStream, unread: &mut Vec<u8>) -> io::Result<bool> {
+        let mut chunk = [0; 16 << 10];
+        match stream.read(&mut chunk) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
+            Ok(0) | Err(_) => return Ok(false),
+            Ok(length) => unread.extend(&chunk[..length]),
+        }
+        let mut rest = &unread[..];
+        while let Some(order) = frame::decode(&mut rest, frame::MAX_BYTES)? {
+            self.obey(order);
+        }
+        unread.drain(..unread.len() - rest.len());
+        Ok(true)
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Assign(assignment) => self.assign(assignment),
+            Order::Committed(offset) => self.job.spool.committed(offset),
+            Order::Stop => {
+                self.job.stopping.store(true, SeqCst);
+                self.tick = Duration::from_millis(1);
+                self.job.spool.notify(notice::STOPPING);
+            }
+        }
+    }
+
+    fn assign(&mut self, Assignment { task, spec, grants }: Assignment) {
+        for grant in grants {
+            if Some(grant.key) <= self.last_grant || self.job.is_stopping() {
+                continue;
+            }
+            self.last_grant = Some(grant.key);
+            let (job, spec, taken) = (self.job.clone(), spec.clone(), grant.clone());
+            let thread = std::thread::Builder::new().stack_size(SLOT_STACK_BYTES);
+            match thread.spawn(move || slot::run(&job, task, &spec, &taken)) {
+                Ok(slot) => self.slots.push(slot),
+                Err(error) => slot::refuse(&self.job, &grant, &error),
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One grant: its subtasks in order, one process each. `Started` is in the spool before the process exists.
+
+use std::io::{self, PipeReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Job;
+use super::environment::{Base, Variables};
+use super::files::{OutputFile, Sharing};
+use super::output::KeptOutput;
+use super::program::Program;
+use crate::agent::os::cause;
+use crate::agent::os::process::{Child, Exit};
+use crate::link::work::{Grant, Record};
+use crate::model::attempt::Outcome;
+use crate::model::spec::TaskSpec;
+use crate::model::{GrantKey, shorten};
+
+/// Of a sentence that says why a run could not start.
+const MAX_REASON_CHARS: usize = 5000;
+
+struct Slot<'a> {
+    job: &'a Job,
+    base: &'a Base,
+    grant: GrantKey,
+    task: u32,
+    spec: &'a TaskSpec,
+    variables: Variables,
+    program: Result<Program, String>,
+    sharing: Sharing,
+}
+
+/// A run that has started.
+struct Process {
+    child: Child,
+    kept: Option<PipeReader>,
+    /// Where its errors go, if not to `kept`.
+    error_file: Option<OutputFile>,
+}
+
+pub fn run(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) {
+    let base = job.base.get_or_init(|| Base::capture(job));
+    let variables = base.for_task(job, task, spec);
+    let program = Program::prepare(spec, &variables, &job.charter.node);
+    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing: Sharing::of(task, spec) };
+    let began = Instant::now();
+    for subtask in grant.subtasks.clone() {
+        if job.is_stopping() {
+            return;
+        }
+        if subtask > grant.subtasks.start && began.elapsed() >= Duration::from_millis(grant.window_ms) {
+            return job.spool.append(&Record::HandedBack { grant: grant.key }, true);
+        }
+        job.spool.append(&Record::Started { grant: grant.key, subtask, at_ms: now_ms() }, false);
+        job.spool.append(&slot.run(subtask), subtask + 1 == grant.subtasks.end);
+    }
+}
+
+/// For a grant that could get no thread: its first subtask fails, and the rest go back.
+pub fn refuse(job: &Job, grant: &Grant, error: &io::Error) {
+    let (key, subtask) = (grant.key, grant.subtasks.start);
+    let why = format!("No process could be made on {}: {}.", job.charter.node, cause(error));
+    job.spool.append(&Record::Started { grant: key, subtask, at_ms: now_ms() }, false);
+    job.spool.append(&not_started(key, subtask, &why), true);
+    if grant.subtasks.len() > 1 {
+        job.spool.append(&Record::HandedBack { grant: key }, true);
+    }
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+fn not_started(grant: GrantKey, subtask: u32, why: &str) -> Record {
+    let outcome = Outcome::CannotStart(shorten(why, MAX_REASON_CHARS));
+    Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms: 0, peak_memory_kb: 0, last_error: String::new() }
+}
+
+impl Slot<'_> {
+    /// Returns the run's `Ended`.
+    fn run(&self, subtask: u32) -> Record {
+        let (job, grant) = (self.job, self.grant);
+        let oom_kills = self.oom_kills();
+        let Process { child, kept, error_file } = match self.start(subtask) {
+            Ok(process) => process,
+            Err(why) => return not_started(grant, subtask, &why),
+        };
+        // The agent's TERM may have gone round just before this process existed.
+        if job.is_stopping() {
+            child.signal_group(Signal::TERM);
+        }
+        job.running.fetch_add(1, SeqCst);
+        let mut output = KeptOutput::new(&job.spool, grant, subtask, job.charter.allocation.kept_output_bytes);
+        let exit = kept.map_or_else(|| child.wait(), |pipe| output.follow(&child, pipe));
+        let was_alone = job.running.fetch_sub(1, SeqCst) == 1;
+        let last_error = match error_file {
+            _ if exit.status.success() => String::new(),
+            Some(file) => file.last_lines(),
+            None => output.last_lines(),
+        };
+        let outcome = self.outcome(&exit, oom_kills, was_alone);
+        let Exit { cpu_ms, peak_memory_kb, .. } = exit;
+        Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error }
+    }
+
+    fn oom_kills(&self) -> u64 {
+        self.job.oom_counter.as_ref().map_or(0, |counter| counter.kills())
+    }
+
+    /// The kernel counts kills for the whole job. One is laid to a failed run that was killed itself,
+    /// whose shell reports a killed child, or that had the job to itself.
+    fn outcome(&self, exit: &Exit, oom_kills_before: u64, was_alone: bool) -> Outcome {
+        let outcome =
+            exit.status.code().map_or_else(|| Outcome::Signaled(exit.status.signal().unwrap_or(0)), Outcome::Exited);
+        let is_suspect = outcome.exit_code() == Some(128 + libc::SIGKILL) || (was_alone && !exit.status.success());
+        if is_suspect && self.oom_kills() > oom_kills_before { Outcome::OutOfMemory } else { outcome }
+    }
+
+    /// An error is a sentence for the user.
+    fn start(&self, subtask: u32) -> Result<Process, String> {
+        let Job { charter, account, shared_files, .. } = self.job;
+        let node = &charter.node;
+        let program = self.program.as_ref().map_err(String::clone)?;
+        let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask);
+        let folder = account.resolve(&account.home, &run.work_dir);
+        // The dot makes this fail for a folder that cannot be entered, and for a file.
+        folder.join(".").metadata().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => format!("The working folder {} does not exist on {node}.", folder.display()),
+            _ => format!("The working folder {} cannot be entered on {node}: {}.", folder.display(), cause(&error)),
+        })?;
+
+        let open = |path: &str, shared| {
+            let path = (!path.is_empty()).then(|| account.resolve(&folder, path));
+            path.map(|path| OutputFile::open(path, shared, shared_files, node)).transpose()
+        };
+        let (out_file, error_file) = (open(&run.stdout, self.sharing.stdout)?, open(&run.stderr, self.sharing.stderr)?);
+        let no_process = |error: io::Error| format!("No process could be made on {node}: {}.", cause(&error));
+        let (kept, stdout) = match &out_file {
+            Some(file) => (None, file.descriptor().map_err(no_process)?),
+            None => io::pipe().map(|(reader, writer)| (Some(reader), OwnedFd::from(writer))).map_err(no_process)?,
+        };
+        let stderr = error_file.as_ref().map_or_else(|| stdout.try_clone(), OutputFile::descriptor);
+        let mut stderr = std::fs::File::from(stderr.map_err(no_process)?);
+        if let Some(warning) = &self.base.warning {
+            let _ = writeln!(stderr, "nodehouse: {warning}");
+        }
+
+        let mut command = program.command(&run.command);
+        command.current_dir(&folder).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        command.env_clear().envs(&self.variables).env("PWD", &folder).env("NODEHOUSE_SUBTASK", subtask.to_string());
+        command.envs(run.value.map(|value| ("NODEHOUSE_VALUE", value.to_string())));
+        let child = Child::spawn(command).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => no_process(error),
+            _ => program.explain(&error, node),
+        })?;
+        Ok(Process { child, kept, error_file: error_file.or(out_file) })
+    }
+}

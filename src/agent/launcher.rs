@@ -1,0 +1,117 @@
+//! The one place where root becomes a user. The agent starts this program afresh, so that nothing of
+//! its memory comes along; the new process enters the cgroup, changes user, and is then the keeper or worker.
+//!
+//! It inherits a socket to the agent as descriptor 0, a keeper's spool as 1, and the socket to listen on as 2.
+//! It does nothing until it has read a whole [`Launch`], and answers only to refuse.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::os::account::{Account, Policy};
+use super::os::cgroup::Cgroup;
+use super::os::tree::ProcessId;
+use super::os::{cause, process};
+use super::{keeper, worker};
+
+/// For the account's look-up, which may go to a directory.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_REFUSAL_BYTES: u64 = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub account: String,
+    pub policy: Policy,
+    pub node: String,
+    pub cgroup: Option<Cgroup>,
+    pub role: Role,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Role {
+    Keeper(Box<keeper::Charter>),
+    Worker,
+}
+
+/// A launcher that waits to be told what to become. If this is dropped, or the agent dies, it exits.
+pub struct Launcher {
+    pub id: ProcessId,
+    channel: tokio::net::UnixStream,
+}
+
+impl Launcher {
+    /// `title` is only for `ps`.
+    pub fn spawn(title: &[&str], listener: UnixListener, spool: Option<File>) -> io::Result<Self> {
+        let (channel, theirs) = UnixStream::pair()?;
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command.arg0("nodehouse").arg("launch").args(title).process_group(0).env_clear();
+        command.envs(["HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.stdin(OwnedFd::from(theirs)).stdout(spool.map_or(Stdio::null(), Stdio::from));
+        let mut child = command.stderr(OwnedFd::from(listener)).spawn()?;
+        let id = child.id().and_then(|pid| ProcessId::of(pid as i32));
+        tokio::spawn(async move { child.wait().await });
+        channel.set_nonblocking(true)?;
+        let id = id.ok_or_else(|| io::Error::other("/proc does not show the agent's own children"))?;
+        Ok(Self { id, channel: tokio::net::UnixStream::from_std(channel)? })
+    }
+
+    /// A refusal is a sentence for the user. A launcher that died without one counts as launched.
+    pub async fn launch(mut self, launch: Launch) -> Result<(), String> {
+        let mut refusal = Vec::new();
+        let exchange = async {
+            self.channel.write_all(&serde_json::to_vec(&launch)?).await?;
+            self.channel.shutdown().await?;
+            (&mut self.channel).take(MAX_REFUSAL_BYTES).read_to_end(&mut refusal).await
+        };
+        if tokio::time::timeout(LAUNCH_PATIENCE, exchange).await.is_err() {
+            self.id.signal(rustix::process::Signal::KILL);
+            let Launch { account, node, .. } = launch;
+            return Err(format!("The account {account} could not be looked up on {node}: no answer came in time."));
+        }
+        if refusal.is_empty() { Ok(()) } else { Err(String::from_utf8_lossy(&refusal).into_owned()) }
+    }
+}
+
+/// The hidden `nodehouse launch`. Call it before any thread exists.
+pub fn launch() -> ExitCode {
+    match become_role() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("nodehouse launch is only for the agent to run: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn become_role() -> io::Result<()> {
+    let [channel, spool, listener] = process::detach()?;
+    let (mut channel, listener) = (UnixStream::from(channel), UnixListener::from(listener));
+    let mut text = Vec::new();
+    channel.read_to_end(&mut text)?;
+    let launch: Launch = serde_json::from_slice(&text)?;
+    let oom_counter = launch.cgroup.as_ref().and_then(Cgroup::oom_counter);
+    let account = match assume(&launch) {
+        Ok(account) => account,
+        Err(refusal) => return channel.write_all(refusal.as_bytes()),
+    };
+    process::seal(if matches!(launch.role, Role::Worker) { c"nh-worker" } else { c"nh-keeper" })?;
+    drop((channel, text));
+    match launch.role {
+        Role::Keeper(charter) => keeper::serve(*charter, account, listener, spool.into(), oom_counter),
+        Role::Worker => worker::serve(account, launch.node, listener),
+    }
+}
+
+fn assume(launch: &Launch) -> Result<Account, String> {
+    let Launch { account, policy, node, cgroup, .. } = launch;
+    let entered = cgroup.iter().try_for_each(Cgroup::enter);
+    entered.map_err(|error| format!("The job could not enter its cgroup on {node}: {}.", cause(&error)))?;
+    Account::assume(account, policy, node, std::env::var_os("HOME").map(PathBuf::from).as_deref())
+}

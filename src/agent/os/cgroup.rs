@@ -1,0 +1,250 @@
+//! One cgroup for each allocation, below the agent's own, in v2 or v1. It holds the allocation's
+//! processes to their memory, cores and number, and counts what they use.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::mounts::Mounts;
+use super::{cause, figure};
+use crate::link::work::{Limits, Usage};
+use crate::model::spec::MIN_MEMORY_MB;
+
+/// Added to a job's memory, since its keeper lives in the same group.
+const KEEPER_MEMORY_MB: u64 = 8;
+/// Processes and threads.
+const TASKS_PER_CORE: u64 = 4096;
+/// The kernel's default period.
+const CPU_PERIOD_US: u64 = 100_000;
+/// In v2 a group with controllers for its children may hold no process, so the agent moves here.
+const AGENT_LEAF: &str = "nodehouse-agent";
+
+/// A group, as its folder under each controller. In v2 they are all one folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cgroup {
+    unified: bool,
+    memory: PathBuf,
+    cpu: PathBuf,
+    cpuacct: Option<PathBuf>,
+    pids: Option<PathBuf>,
+}
+
+impl Cgroup {
+    /// The group below which this agent may make others, which it proves by making `probe`.
+    /// The error completes the sentence "Limits are not enforced, because".
+    pub fn claim(mounts: &Mounts, probe: &str) -> Result<Self, String> {
+        let own = |controller| mounts.own_group(Some(controller));
+        let parent = match (own("memory").zip(own("cpu")), mounts.own_group(None)) {
+            (Some((memory, cpu)), _) => {
+                Self { unified: false, memory, cpu, cpuacct: own("cpuacct"), pids: own("pids") }
+            }
+            (None, Some(own)) => Self::claim_unified(&own)?,
+            (None, None) => return Err("no cgroups are mounted".into()),
+        };
+        let probe = parent.child(probe);
+        let made = probe.create();
+        let _ = probe.remove();
+        made.map_err(|error| cannot_write(&parent.memory, &error))?;
+        Ok(parent)
+    }
+
+    fn claim_unified(own: &Path) -> Result<Self, String> {
+        let base = own.parent().filter(|_| own.ends_with(AGENT_LEAF)).unwrap_or(own);
+        let offered = read(base, "cgroup.controllers");
+        let has = |controller| offered.split_whitespace().any(|name| name == controller);
+        if !has("memory") || !has("cpu") {
+            return Err(format!("the memory and cpu controllers are not delegated to {}", base.display()));
+        }
+        let enable =
+            || write(base, "cgroup.subtree_control", if has("pids") { "+cpu +memory +pids" } else { "+cpu +memory" });
+        // Only the true root lacks cgroup.type, and only it may have both processes and children.
+        let must_move = own == base && base.join("cgroup.type").exists();
+        if must_move {
+            let leaf = base.join(AGENT_LEAF);
+            let moved = fs::create_dir_all(&leaf).and_then(|()| write(&leaf, "cgroup.procs", 0));
+            moved.map_err(|error| cannot_write(base, &error))?;
+        }
+        if let Err(error) = enable() {
+            if must_move {
+                let _ = write(base, "cgroup.procs", 0).and_then(|()| fs::remove_dir(base.join(AGENT_LEAF)));
+            }
+            return Err(match error.kind() {
+                io::ErrorKind::ResourceBusy => format!("other processes share the cgroup {}", base.display()),
+                _ => cannot_write(base, &error),
+            });
+        }
+        let pids = has("pids").then(|| base.to_owned());
+        Ok(Self { unified: true, memory: base.to_owned(), cpu: base.to_owned(), cpuacct: None, pids })
+    }
+
+    pub fn version(&self) -> u8 {
+        if self.unified { 2 } else { 1 }
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let below = |folder: &PathBuf| folder.join(name);
+        let (cpuacct, pids) = (self.cpuacct.as_ref().map(below), self.pids.as_ref().map(below));
+        Self { unified: self.unified, memory: below(&self.memory), cpu: below(&self.cpu), cpuacct, pids }
+    }
+
+    fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let all = [&self.memory, &self.cpu].into_iter().chain(&self.cpuacct).chain(&self.pids);
+        all.collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    pub fn create(&self) -> io::Result<()> {
+        self.folders().try_for_each(fs::create_dir_all)
+    }
+
+    /// Fails while a process is in it.
+    pub fn remove(&self) -> io::Result<()> {
+        let removals: Vec<_> = self.folders().filter(|folder| folder.exists()).map(fs::remove_dir).collect();
+        removals.into_iter().collect()
+    }
+
+    /// Moves the calling process in. It must have one thread.
+    pub fn enter(&self) -> io::Result<()> {
+        // Moving only the calling thread spares the kernel a global lock that takes milliseconds.
+        let file = if self.unified { "cgroup.procs" } else { "tasks" };
+        self.folders().try_for_each(|folder| write(folder, file, 0))
+    }
+
+    /// May block while the kernel frees memory. A memory limit below what is in use kills nothing:
+    /// it fails, and leaves the former one.
+    pub fn limit(&self, limits: Limits) -> io::Result<()> {
+        let cores = u64::from(limits.cores.max(1));
+        let bytes = (limits.memory_mb.max(MIN_MEMORY_MB) + KEEPER_MEMORY_MB) << 20;
+        let quota = cores * CPU_PERIOD_US;
+        if let Some(pids) = &self.pids {
+            // The kernel takes no figure above its largest pid.
+            write(pids, "pids.max", (cores * TASKS_PER_CORE).min(1 << 22))?;
+        }
+        if self.unified {
+            write(&self.cpu, "cpu.max", format!("{quota} {CPU_PERIOD_US}"))?;
+            let stat = read(&self.memory, "memory.stat");
+            if ["anon", "shmem"].into_iter().filter_map(|name| figure(&stat, name)).sum::<u64>() > bytes {
+                return Err(io::ErrorKind::ResourceBusy.into());
+            }
+            write(&self.memory, "memory.max", bytes)?;
+            return write_if_present(&self.memory, "memory.swap.max", 0);
+        }
+        // v1 refuses a quota above the parent's, which then is the limit.
+        write_if_present(&self.cpu, "cpu.cfs_quota_us", quota).or_else(|_| write(&self.cpu, "cpu.cfs_quota_us", -1))?;
+        write_if_present(&self.memory, "memory.swappiness", 0)?;
+        // The limit with swap may never be below the one without, so which goes first depends on the direction.
+        let with_swap = || write_if_present(&self.memory, "memory.memsw.limit_in_bytes", bytes);
+        let without = || write(&self.memory, "memory.limit_in_bytes", bytes);
+        without().or_else(|_| with_swap().and_then(|()| without()))?;
+        with_swap()
+    }
+
+    pub fn processes(&self) -> Vec<i32> {
+        read(&self.memory, "cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    pub fn usage(&self) -> Usage {
+        let number = |folder: &Path, file| read(folder, file).trim().parse::<u64>().ok();
+        let (cpu_us, bytes) = if self.unified {
+            let peak = number(&self.memory, "memory.peak").or_else(|| number(&self.memory, "memory.current"));
+            (figure(&read(&self.cpu, "cpu.stat"), "usage_usec"), peak)
+        } else {
+            let cpu_ns = self.cpuacct.as_ref().and_then(|folder| number(folder, "cpuacct.usage"));
+            (cpu_ns.map(|ns| ns / 1000), number(&self.memory, "memory.max_usage_in_bytes"))
+        };
+        Usage { cpu_ms: cpu_us.unwrap_or(0) / 1000, peak_memory_mb: bytes.unwrap_or(0).div_ceil(1 << 20) }
+    }
+
+    pub fn oom_counter(&self) -> Option<OomCounter> {
+        let file = if self.unified { "memory.events" } else { "memory.oom_control" };
+        File::open(self.memory.join(file)).ok().map(OomCounter)
+    }
+}
+
+/// How many of a group's processes the kernel has killed for want of memory.
+pub struct OomCounter(File);
+
+impl OomCounter {
+    pub fn kills(&self) -> u64 {
+        let mut text = [0; 256];
+        let length = self.0.read_at(&mut text, 0).unwrap_or(0);
+        figure(&String::from_utf8_lossy(&text[..length]), "oom_kill").unwrap_or(0)
+    }
+}
+
+fn read(folder: &Path, file: &str) -> String {
+    fs::read_to_string(folder.join(file)).unwrap_or_default()
+}
+
+fn write(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {
+    File::options().write(true).truncate(true).open(folder.join(file))?.write_all(value.to_string().as_bytes())
+}
+
+/// For files that depend on how the kernel was built or started.
+fn write_if_present(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {
+    write(folder, file, value)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn cannot_write(folder: &Path, error: &io::Error) -> String {
+    format!("the agent cannot write to {} ({})", folder.display(), cause(error))
+}
+
+/// These use a folder of plain files in place of the v2 tree, so they show what is read and written.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(folder: &Path, files: &[(&str, &str)]) {
+        fs::create_dir_all(folder).unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
+    }
+
+    fn claim(tree: &Path, own: &str) -> Result<Cgroup, String> {
+        let mountinfo = format!("30 23 0:26 / {} rw - cgroup2 cgroup2 rw\n", tree.display());
+        Cgroup::claim(&Mounts::new(mountinfo, format!("0::{own}\n")), "probe")
+    }
+
+    #[test]
+    fn in_v2_the_agent_moves_to_a_leaf_and_finds_the_same_parent_after_a_restart() {
+        let tree = tempfile::tempdir().unwrap();
+        let unit = tree.path().join("unit");
+        fill(
+            &unit,
+            &[("cgroup.controllers", "cpu io memory pids\n"), ("cgroup.subtree_control", ""), ("cgroup.type", "")],
+        );
+        fill(&unit.join(AGENT_LEAF), &[("cgroup.procs", "")]);
+        let parent = claim(tree.path(), "/unit").unwrap();
+        assert_eq!(read(&unit.join(AGENT_LEAF), "cgroup.procs"), "0");
+        assert_eq!(read(&unit, "cgroup.subtree_control"), "+cpu +memory +pids");
+        assert!(!unit.join("probe").exists());
+        assert_eq!(claim(tree.path(), "/unit/nodehouse-agent"), Ok(parent));
+    }
+
+    #[test]
+    fn a_v2_tree_without_the_controllers_is_refused_by_name() {
+        let tree = tempfile::tempdir().unwrap();
+        fill(tree.path(), &[("cgroup.controllers", "hugetlb\n")]);
+        assert!(claim(tree.path(), "/").unwrap_err().contains("memory and cpu controllers"));
+    }
+
+    #[test]
+    fn v2_limits_are_written_and_never_shrink_below_what_is_in_use() {
+        let tree = tempfile::tempdir().unwrap();
+        fill(tree.path(), &[("cgroup.controllers", "cpu memory pids\n"), ("cgroup.subtree_control", "")]);
+        let group = claim(tree.path(), "/").unwrap().child("job");
+        let folder = tree.path().join("job");
+        let limits = ["cpu.max", "memory.max", "memory.swap.max", "pids.max"];
+        fill(&folder, &limits.map(|name| (name, "max")));
+        fill(&folder, &[("memory.stat", "anon 104857600\nfile 9\n"), ("memory.peak", "209715200\n")]);
+        fill(&folder, &[("cpu.stat", "usage_usec 2500000\n"), ("memory.events", "oom 3\noom_kill 2\n")]);
+        group.limit(Limits { cores: 2, memory_mb: 1016 }).unwrap();
+        assert_eq!(limits.map(|name| read(&folder, name)), ["200000 100000", "1073741824", "0", "8192"]);
+        assert!(group.limit(Limits { cores: 1, memory_mb: 50 }).is_err());
+        assert_eq!(limits.map(|name| read(&folder, name)), ["100000 100000", "1073741824", "0", "4096"]);
+        assert_eq!(group.usage(), Usage { cpu_ms: 2500, peak_memory_mb: 200 });
+        assert_eq!(group.oom_counter().unwrap().kills(), 2);
+    }
+}

@@ -1,0 +1,47 @@
+//! Facts and readings of this machine, and its clock.
+
+use std::fs;
+
+use super::figure;
+use super::mounts::Mounts;
+use crate::model::node::Reading;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+/// Within this process's affinity and CPU quota.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// Within this process's memory limit.
+pub fn memory_mb(mounts: &Mounts) -> u64 {
+    let installed = figure(&read("/proc/meminfo"), "MemTotal:").unwrap_or(0) >> 10;
+    mounts.memory_limit().map_or(installed, |bytes| installed.min(bytes >> 20))
+}
+
+pub fn os_name() -> String {
+    let release = read("/etc/os-release");
+    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    name.map_or("Linux", |name| name.trim_matches(['"', '\''])).to_owned()
+}
+
+pub fn reading() -> Reading {
+    let memory = read("/proc/meminfo");
+    let [total, available] = ["MemTotal:", "MemAvailable:"].map(|name| figure(&memory, name).unwrap_or(0));
+    let load = read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok());
+    Reading { load: load.unwrap_or(0.0), memory_used_mb: total.saturating_sub(available) >> 10 }
+}
+
+pub fn boot_id() -> String {
+    read("/proc/sys/kernel/random/boot_id").trim().to_owned()
+}
+
+/// Milliseconds since the machine started. Every process reads the same, and nobody can set it.
+pub fn uptime_ms() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}

@@ -1,0 +1,27 @@
+//! What only Linux has: accounts, cgroups, /proc, and the finer points of processes and sockets.
+
+pub mod account;
+pub mod cgroup;
+pub mod machine;
+pub mod mounts;
+pub mod process;
+pub mod socket;
+pub mod tree;
+
+use std::io;
+
+/// The number after `name` in a file with a name and a number on each line.
+fn figure(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        (words.next()? == name).then(|| words.next()?.parse().ok())?
+    })
+}
+
+/// An error in the system's words, such as `permission denied`, to end a sentence with.
+pub fn cause(error: &io::Error) -> String {
+    let text = error.to_string();
+    let words = text.split(" (os error").next().unwrap_or_default();
+    let mut letters = words.chars();
+    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
+}

@@ -1,0 +1,175 @@
+//! All the processes of an allocation: those in its cgroup or, without one, those that /proc shows
+//! to descend from its keeper. Everything here may block, apart from looking at one process.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::Cgroup;
+use crate::link::work::Usage;
+
+/// In every task's environment, so that strays can be found after their keeper was killed.
+pub const MARK_VARIABLE: &str = "NODEHOUSE_ALLOCATION";
+/// Linux reports times in hundredths of a second, whatever its own tick is.
+const TICK_MS: u64 = 10;
+
+/// Names one process even after its pid has been reused.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessId {
+    pid: i32,
+    started: u64,
+}
+
+impl ProcessId {
+    pub fn of(pid: i32) -> Option<Self> {
+        Status::read(pid).map(|status| status.id)
+    }
+
+    pub fn is_alive(self) -> bool {
+        Status::read(self.pid).is_some_and(|status| status.id == self && !status.ended)
+    }
+
+    pub fn signal(self, signal: Signal) {
+        if self.is_alive() {
+            send(self.pid, signal);
+        }
+    }
+}
+
+fn send(pid: i32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Status {
+    id: ProcessId,
+    parent: i32,
+    session: i32,
+    ended: bool,
+    /// With that of the children it has waited for.
+    cpu_ms: u64,
+    resident_pages: u64,
+}
+
+impl Status {
+    fn read(pid: i32) -> Option<Self> {
+        Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    fn parse(pid: i32, line: &str) -> Option<Self> {
+        // A process chooses its own name, brackets and all. The fields after it count from 3.
+        let fields: Vec<_> = line.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self {
+            id: ProcessId { pid, started: field(22)? },
+            parent: field(4)? as i32,
+            session: field(6)? as i32,
+            // A process whose first thread has ended looks like a zombie while the others run on.
+            ended: matches!(fields[0], "Z" | "X") && field(20)? <= 1,
+            cpu_ms: (14..=17).filter_map(field).sum::<u64>() * TICK_MS,
+            resident_pages: field(24)?,
+        })
+    }
+
+    fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    /// One reading of /proc serves all the allocations that are measured at a heartbeat.
+    fn recent() -> Arc<Vec<Self>> {
+        static LAST: Mutex<Option<(Instant, Arc<Vec<Status>>)>> = Mutex::new(None);
+        let mut last = LAST.lock().expect("reading /proc does not panic");
+        last.take_if(|(at, _)| at.elapsed() > Duration::from_millis(500));
+        last.get_or_insert_with(|| (Instant::now(), Arc::new(Self::all()))).1.clone()
+    }
+}
+
+#[derive(Clone)]
+pub struct Tree {
+    pub cgroup: Option<Cgroup>,
+    pub keeper: ProcessId,
+    /// The value of [`MARK_VARIABLE`].
+    pub mark: String,
+    /// Whether this agent has seen the keeper alive. If not, its session's number may be a stranger's by now.
+    pub keeper_seen: bool,
+}
+
+impl Tree {
+    /// Signals every process but the keeper, and says how many there were.
+    pub fn signal(&self, signals: &[Signal]) -> usize {
+        let mut pids = match &self.cgroup {
+            Some(cgroup) => cgroup.processes(),
+            None => self.members(&Status::all()).iter().filter(|it| !it.ended).map(|it| it.id.pid).collect(),
+        };
+        pids.retain(|pid| *pid != self.keeper.pid || ProcessId::of(*pid).is_some_and(|id| id != self.keeper));
+        for signal in signals {
+            pids.iter().for_each(|pid| send(*pid, *signal));
+        }
+        pids.len()
+    }
+
+    /// Without a cgroup, the memory is that of this moment.
+    pub fn usage(&self) -> Usage {
+        if let Some(cgroup) = &self.cgroup {
+            return cgroup.usage();
+        }
+        let all = Status::recent();
+        let members = self.members(&all);
+        let pages: u64 = members.iter().filter(|it| it.id != self.keeper).map(|it| it.resident_pages).sum();
+        // SAFETY: sysconf only reads a constant.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        Usage { cpu_ms: members.iter().map(|it| it.cpu_ms).sum(), peak_memory_mb: (pages * page_bytes) >> 20 }
+    }
+
+    /// A living keeper adopts all orphans, so parentage finds everything. After its death, its
+    /// session and the mark find all but a process that has shed both.
+    fn members<'a>(&self, all: &'a [Status]) -> Vec<&'a Status> {
+        let holder = all.iter().find(|it| it.id.pid == self.keeper.pid);
+        let keeper_lives = holder.is_some_and(|it| it.id == self.keeper && !it.ended);
+        let session_is_ours = holder.map_or(self.keeper_seen, |it| it.id == self.keeper);
+        let is_root = |it: &Status| match keeper_lives {
+            true => it.id == self.keeper,
+            false => (session_is_ours && it.session == self.keeper.pid) || self.is_marked(it.id.pid),
+        };
+        let (mut members, others): (Vec<_>, Vec<_>) =
+            all.iter().filter(|it| it.id.started >= self.keeper.started).partition(|it| is_root(it));
+        let mut children = HashMap::<_, Vec<_>>::new();
+        others.into_iter().for_each(|it| children.entry(it.parent).or_default().push(it));
+        let mut next = 0;
+        while let Some(member) = members.get(next) {
+            members.extend(children.remove(&member.id.pid).unwrap_or_default());
+            next += 1;
+        }
+        members
+    }
+
+    fn is_marked(&self, pid: i32) -> bool {
+        let mark = format!("{MARK_VARIABLE}={}", self.mark);
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        pid != std::process::id() as i32 && environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_name_of_a_process_changes_what_is_read_of_it(name in "[() Z1\n]{0,15}") {
+            let line = format!("7 ({name}) S 5 7 3 0 -1 0 0 0 0 0 1 2 3 4 20 0 1 0 900 1000 25 0\n");
+            let id = ProcessId { pid: 7, started: 900 };
+            let expected = Status { id, parent: 5, session: 3, ended: false, cpu_ms: 100, resident_pages: 25 };
+            prop_assert_eq!(Status::parse(7, &line), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The worker acts for one user, as that user, and outlives the agent. Each connection carries one
+//! request, so one that hangs holds up no other. It exits when it has had none for a while.
+
+mod files;
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::task::JoinSet;
+
+use super::os::account::Account;
+use crate::link::frame;
+use crate::link::worker::{Fault, FaultKind, Request};
+
+/// The first byte on each connection. Until it comes, the agent may try again with another worker.
+pub const VERSION: u8 = 1;
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+/// Further requests wait.
+const MAX_REQUESTS: usize = 256;
+
+struct Worker {
+    account: Account,
+    node: String,
+}
+
+pub fn serve(account: Account, node: String, listener: UnixListener) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(accept(Arc::new(Worker { account, node }), listener));
+    runtime.shutdown_background();
+    served
+}
+
+async fn accept(worker: Arc<Worker>, listener: UnixListener) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    let mut requests = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept(), if requests.len() < MAX_REQUESTS => {
+                requests.spawn(answer(worker.clone(), accepted?.0));
+            }
+            Some(_) = requests.join_next() => {}
+            () = tokio::time::sleep(IDLE_LIMIT), if requests.is_empty() => return Ok(()),
+        }
+    }
+}
+
+async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
+    stream.write_u8(VERSION).await?;
+    match frame::read(&mut stream, frame::SMALL_BYTES).await {
+        Ok(Request::Read { path, offset, length }) => files::read(&worker, &path, offset, length, &mut stream).await,
+        Err(error) => {
+            let message = format!("The worker on {} does not understand the request: {error}.", worker.node);
+            refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await
+        }
+    }
+}
+
+pub async fn refuse(stream: &mut (impl tokio::io::AsyncWrite + Unpin), fault: Fault) -> io::Result<()> {
+    frame::write(stream, &Err::<(), _>(fault)).await?;
+    stream.shutdown().await
+}
