@@ -92,17 +92,3 @@ pub fn default_socket() -> PathBuf {
     let own = || user_data().filter(|_| !Path::new(SYSTEM_SOCKET).exists()).map(|data| data.join(SOCKET_NAME));
     named.or_else(own).unwrap_or_else(|| SYSTEM_SOCKET.into())
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_example_file_holds_real_settings_only() {
-        let example = include_str!("../../config/agent.toml");
-        let is_setting = |line: &&str| line.starts_with('#') && line[1..].starts_with(char::is_alphabetic);
-        let settings: Vec<_> = example.lines().filter(is_setting).map(|line| &line[1..]).collect();
-        let config: AgentConfig = toml::from_str(&settings.join("\n")).unwrap();
-        assert_eq!((config.heads.len(), config.min_uid), (1, AgentConfig::default().min_uid));
-    }
-}

@@ -95,6 +95,7 @@ impl Supervisor {
 
     async fn adopt(&mut self) {
         let Some(keeper) = self.journal.state.keeper else {
+            self.journal.state.boot_id.clone_from(&self.agent.boot_id);
             self.unproven = Some(Vec::new());
             return;
         };
@@ -123,6 +124,12 @@ impl Supervisor {
                 self.close(Ending::KeeperDied { out_of_memory: false }, 0);
             } else if self.channel.is_some() || self.launching.is_some() {
                 self.turn(deadline).await;
+            } else if let Some(keeper) =
+                self.journal.state.keeper.filter(|keeper| self.unproven.is_some() && keeper.is_alive())
+            {
+                // It cannot be reached, and a blank spool proves nothing for as long as it lives.
+                keeper.signal(Signal::KILL);
+                self.turn(uptime_ms() + 10).await;
             } else if let Some(assignments) = self.unproven.take().filter(|_| self.reports.is_blank()) {
                 if let Err(error) = self.launch(assignments).await {
                     let why = format!("The job could not be set up on {}: {}.", self.agent.name(), cause(&error));
@@ -136,11 +143,6 @@ impl Supervisor {
     }
 
     async fn launch(&mut self, assignments: Vec<Assignment>) -> io::Result<()> {
-        if self.journal.state.keeper.is_some_and(|former| former.is_alive()) {
-            // It has closed its socket, so it is on its way out; but there must never be two.
-            self.journal.state.keeper.inspect(|former| former.signal(Signal::KILL));
-        }
-        self.journal.state.boot_id.clone_from(&self.agent.boot_id);
         self.journal.create()?;
         let cgroup = self.journal.state.cgroup.clone();
         if let Some(cgroup) = &cgroup {
