@@ -52,7 +52,7 @@ impl Launcher {
         let (channel, theirs) = UnixStream::pair()?;
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command.arg0(std::env::args_os().next().unwrap_or_default());
-        command.arg("launch").args(title).process_group(0).env_clear();
+        command.arg("launch").args(title).env_clear();
         command.envs(["HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.stdin(OwnedFd::from(theirs)).stdout(spool.map_or(Stdio::null(), Stdio::from));
         let mut child = command.stderr(OwnedFd::from(listener)).spawn()?;
