@@ -7,6 +7,7 @@ mod config;
 mod identity;
 mod link;
 mod model;
+mod store;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -82,4 +82,6 @@ pub struct Attempt {
     pub last_error: String,
     pub cpu_ms: u64,
     pub peak_memory_kb: u64,
+    /// How much it wrote for the portal to keep. Known once it has ended.
+    pub output_bytes: u64,
 }

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::priority::Priority;
-use super::ranges::RangeSet;
 use super::spec::TaskSpec;
 use super::{JobKey, PersonKey, words};
 
@@ -144,10 +143,6 @@ pub struct Task {
     pub subtasks: Counts,
     /// With what it leaves to the job filled in.
     pub spec: TaskSpec,
-    #[serde(skip)]
-    pub queued: RangeSet,
-    #[serde(skip)]
-    pub canceled: RangeSet,
 }
 
 /// One line of a job's history.

@@ -13,7 +13,7 @@ pub mod spec;
 pub mod sweep;
 pub mod units;
 
-/// Declares an internal key. Keys come from one sequence and are never reused.
+/// Declares an internal key. Keys are never reused.
 macro_rules! keys {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
         $(#[$doc])*
@@ -136,4 +136,32 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Pass this as `cursor` for the next page; null on the last.
     pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(change).collect(), next: self.next }
+    }
+}
+
+pub const MAX_PAGE_ITEMS: u32 = 1000;
+
+#[derive(Clone, Debug, Default, serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// How many items, from 1 to 1000. Defaults to 100.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+impl Paging {
+    pub fn first(limit: u32) -> Self {
+        Self { limit: Some(limit), cursor: None }
+    }
+
+    pub fn checked_limit(&self) -> Result<u32, Invalid> {
+        let limit = Some(self.limit.unwrap_or(100)).filter(|limit| (1..=MAX_PAGE_ITEMS).contains(limit));
+        limit.ok_or_else(|| Invalid::new("limit", format!("A page holds from 1 to {MAX_PAGE_ITEMS} items.")))
+    }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{NodeKey, words};
+use super::{NodeKey, shorten, words};
 
 words! {
     NodeState {
@@ -96,4 +96,25 @@ pub struct Reading {
 pub struct NodeChange {
     pub roles: Option<Vec<NodeRole>>,
     pub groups: Option<Vec<String>>,
+}
+
+/// Whether so many nodes are silent that the fault is more likely the head's or the network's.
+/// Their work is then not given up.
+pub fn is_mass_silence(unreachable: u32, answering: u32) -> bool {
+    unreachable >= 2 && unreachable > answering
+}
+
+impl NodeFacts {
+    /// An agent may say anything, so its figures and texts are cut to size.
+    pub fn bounded(self) -> Self {
+        Self {
+            cores: self.cores.min(1 << 16),
+            memory_mb: self.memory_mb.min(super::spec::MAX_MEMORY_MB),
+            os: shorten(&self.os, 200),
+            agent_version: shorten(&self.agent_version, 40),
+            limits_note: shorten(&self.limits_note, 1000),
+            only_account: self.only_account.map(|account| shorten(&account, 256)),
+            ..self
+        }
+    }
 }

@@ -53,6 +53,16 @@ pub fn complete_roles(roles: impl IntoIterator<Item = Role>) -> Vec<Role> {
     roles.into_iter().collect()
 }
 
+words! {
+    CredentialKind {
+        /// A browser's cookie.
+        SignIn = "sign_in",
+        Token = "token",
+        /// Signs in once.
+        Link = "link",
+    }
+}
+
 /// An API token, without its secret.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Token {

@@ -25,7 +25,7 @@ pub type Environment = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
-    /// Defaults to the start of the first command.
+    /// Defaults to the first task's name or program.
     pub name: String,
     pub project: String,
     pub priority: Option<Priority>,
@@ -134,7 +134,7 @@ impl JobSpec {
         }
         self.name = self.name.trim().to_owned();
         if self.name.is_empty() {
-            self.name = self.tasks.first().map(TaskSpec::summary).unwrap_or_default();
+            self.name = self.tasks.first().map(TaskSpec::program).unwrap_or_default();
         }
         self.node_groups.iter_mut().for_each(|group| group.make_ascii_lowercase());
         self.check().map_err(|fault| match fault.field.as_str() {
@@ -284,6 +284,13 @@ impl TaskSpec {
         }
     }
 
+    /// The name, or else the program without its arguments, which are not for other users to see.
+    fn program(&self) -> String {
+        let word = self.command.split_whitespace().find(|word| !word.contains('=')).and_then(|word| word.rsplit('/').next());
+        let is_plain = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c));
+        if self.name.is_empty() { shorten(word.filter(is_plain).unwrap_or("script"), 40) } else { self.name.clone() }
+    }
+
     /// The name, or else the start of the first line that does something.
     pub fn summary(&self) -> String {
         let lines = self.name.lines().chain(self.command.lines()).chain(self.script.lines());
@@ -346,7 +353,8 @@ mod tests {
     fn a_script_saved_on_windows_equals_a_clean_one() {
         let clean = normalized(json!({"script": "#!/bin/sh\necho hi\n"})).unwrap();
         assert_eq!(normalized(json!({"script": "\u{feff}\r\n#!/bin/sh\r\necho hi\r\n"})).unwrap(), clean);
-        assert_eq!(clean.name, "echo hi");
+        assert_eq!(clean.name, "script");
+        assert_eq!(normalized(json!({"tasks": [{"command": "KEY=secret ./solve -p secret"}]})).unwrap().name, "solve");
     }
 
     #[test]

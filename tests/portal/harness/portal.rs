@@ -106,7 +106,7 @@ impl Portal {
 
     /// Changes the head's database behind its back, to make time pass. Gives the number of rows changed.
     pub async fn sql(&self, statement: &str) -> u64 {
-        let sqlite = format!("sqlite://{}", self.sandbox.path("data/nodehouse.db").display());
+        let sqlite = format!("sqlite://{}", self.sandbox.path("data/state.sqlite").display());
         let url = self.settings.get("database").and_then(|database| database["url"].as_str());
         execute(url.unwrap_or(&sqlite), statement).await
     }

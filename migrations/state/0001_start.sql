@@ -1,0 +1,176 @@
+-- Written for PostgreSQL; the store respells BIGSERIAL and BYTEA for SQLite.
+-- Times are milliseconds since 1970, flags are 0 or 1, and lists of words are joined by commas.
+
+CREATE TABLE head (
+    epoch BIGINT NOT NULL,
+    -- Of the sequence that jobs, allocations and grants share.
+    last_key BIGINT NOT NULL
+);
+INSERT INTO head VALUES (0, 0);
+
+CREATE TABLE site (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+
+CREATE TABLE people (
+    key BIGSERIAL PRIMARY KEY,
+    name TEXT NOT NULL,
+    lower_name TEXT NOT NULL,
+    display_name TEXT NOT NULL,
+    source TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    account TEXT,
+    disabled BIGINT NOT NULL,
+    password_hash TEXT,
+    created_at BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX people_by_name ON people (lower_name);
+CREATE INDEX people_by_account ON people (account);
+
+-- Sign-ins, API tokens and one-time links. Only a digest of the secret is kept.
+CREATE TABLE credentials (
+    key BIGSERIAL PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    person_key BIGINT NOT NULL REFERENCES people,
+    name TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    used_at BIGINT,
+    expires_at BIGINT
+);
+CREATE INDEX credentials_by_person ON credentials (person_key, kind, key);
+
+CREATE TABLE audit (
+    key BIGSERIAL PRIMARY KEY,
+    at BIGINT NOT NULL,
+    actor TEXT NOT NULL,
+    door TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    action TEXT NOT NULL,
+    message TEXT NOT NULL
+);
+
+CREATE TABLE clusters (name TEXT PRIMARY KEY, last_job_id BIGINT NOT NULL);
+
+CREATE TABLE join_tokens (
+    key BIGSERIAL PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    cluster TEXT NOT NULL,
+    -- What a node that joins with it becomes.
+    state TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE nodes (
+    key BIGSERIAL PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    name TEXT NOT NULL,
+    -- Lower case, with numbers padded so that node2 comes before node10.
+    sort_name TEXT NOT NULL,
+    -- Of its agent's public key. Removing the node revokes the key.
+    fingerprint TEXT UNIQUE,
+    state TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    health TEXT NOT NULL,
+    roles TEXT NOT NULL,
+    node_groups TEXT NOT NULL,
+    address TEXT NOT NULL,
+    cores BIGINT NOT NULL,
+    memory_mb BIGINT NOT NULL,
+    facts TEXT NOT NULL,
+    reading TEXT NOT NULL,
+    joined_at BIGINT NOT NULL,
+    seen_at BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX nodes_by_name ON nodes (cluster, LOWER(name));
+CREATE INDEX nodes_in_order ON nodes (sort_name, key);
+
+CREATE TABLE jobs (
+    key BIGINT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    id BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    owner_key BIGINT NOT NULL REFERENCES people,
+    owner TEXT NOT NULL,
+    account TEXT NOT NULL,
+    project TEXT NOT NULL,
+    -- Name, project and owner in lower case, which SQLite cannot make beyond ASCII.
+    search_text TEXT NOT NULL,
+    priority BIGINT NOT NULL,
+    cores BIGINT NOT NULL,
+    time_limit_seconds BIGINT,
+    submitted_at BIGINT NOT NULL,
+    idempotency_key TEXT,
+    state TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    last_error TEXT NOT NULL,
+    counts TEXT NOT NULL,
+    cores_in_use BIGINT NOT NULL,
+    nodes TEXT NOT NULL,
+    cpu_ms BIGINT NOT NULL,
+    core_ms BIGINT NOT NULL,
+    peak_memory_mb BIGINT NOT NULL,
+    held_memory_mb BIGINT NOT NULL,
+    started_at BIGINT,
+    ended_at BIGINT,
+    -- JSON that only the job's backend reads.
+    backend_state TEXT NOT NULL
+);
+CREATE INDEX jobs_by_id ON jobs (cluster, id, key);
+CREATE INDEX jobs_by_owner ON jobs (owner_key, key);
+CREATE INDEX jobs_by_state ON jobs (state, key);
+CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (owner_key, idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+CREATE TABLE job_specs (job_key BIGINT PRIMARY KEY REFERENCES jobs, json TEXT NOT NULL);
+
+CREATE TABLE job_events (
+    key BIGSERIAL PRIMARY KEY,
+    job_key BIGINT NOT NULL REFERENCES jobs,
+    at BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    message TEXT NOT NULL
+);
+CREATE INDEX job_events_by_job ON job_events (job_key, key);
+
+CREATE TABLE tasks (
+    job_key BIGINT NOT NULL REFERENCES jobs,
+    number BIGINT NOT NULL,
+    reason TEXT NOT NULL,
+    counts TEXT NOT NULL,
+    -- Subtasks with no attempt that counts, as ranges: 1-5,9.
+    queued TEXT NOT NULL,
+    canceled TEXT NOT NULL,
+    PRIMARY KEY (job_key, number)
+);
+
+CREATE TABLE attempts (
+    job_key BIGINT NOT NULL,
+    task BIGINT NOT NULL,
+    subtask BIGINT NOT NULL,
+    -- Orders the attempts of a subtask, and finds their kept output.
+    grant_key BIGINT NOT NULL,
+    value BIGINT,
+    state TEXT NOT NULL,
+    superseded BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    ended_at BIGINT,
+    exit_code BIGINT,
+    reason TEXT NOT NULL,
+    last_error TEXT NOT NULL,
+    cpu_ms BIGINT NOT NULL,
+    peak_memory_kb BIGINT NOT NULL,
+    output_bytes BIGINT NOT NULL,
+    PRIMARY KEY (job_key, task, subtask, grant_key)
+);
+CREATE INDEX attempts_of_note ON attempts (job_key, task, state, subtask) WHERE state <> 'finished';
+
+-- What jobs hold now.
+CREATE TABLE allocations (
+    key BIGINT PRIMARY KEY,
+    job_key BIGINT NOT NULL REFERENCES jobs,
+    node_key BIGINT NOT NULL,
+    cores BIGINT NOT NULL,
+    memory_mb BIGINT NOT NULL,
+    backend_state TEXT NOT NULL
+);
+CREATE INDEX allocations_by_node ON allocations (node_key);

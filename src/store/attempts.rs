@@ -1,0 +1,72 @@
+//! Reading attempts. Only those that did not finish are indexed by state, so a good run costs one entry.
+
+use anyhow::Result;
+
+use super::Store;
+use super::paging::{By, Order};
+use super::sql::{Row, Sql, sql};
+use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::ranges::RangeSet;
+use crate::model::{JobKey, Page, Paging};
+
+fn in_state(state: Option<AttemptState>) -> Sql {
+    match state {
+        None => sql!(""),
+        Some(AttemptState::Finished) => sql!("AND state = 'finished'"),
+        Some(state) => sql!("AND state <> 'finished' AND state = ?", state),
+    }
+}
+
+impl Store {
+    pub async fn attempts(
+        &self,
+        job: JobKey,
+        task: u32,
+        state: Option<AttemptState>,
+        paging: &Paging,
+    ) -> Result<Page<Attempt>> {
+        let found = sql!("SELECT * FROM attempts WHERE job_key = ? AND task = ?", job, task).then(in_state(state));
+        let order = Order { by: &[By::Number("subtask"), By::Number("grant_key")], descending: false };
+        found.page(self.readers(), order, paging, attempt).await
+    }
+
+    pub async fn latest_attempt(&self, job: JobKey, task: u32, subtask: u32) -> Result<Option<Attempt>> {
+        let statement =
+            "SELECT * FROM attempts WHERE job_key = ? AND task = ? AND subtask = ? ORDER BY grant_key DESC LIMIT 1";
+        sql!(statement, job, task, subtask).first(self.readers(), attempt).await
+    }
+
+    /// The subtasks whose attempt that counts is in this state.
+    pub async fn subtasks_in(&self, job: JobKey, task: u32, state: AttemptState) -> Result<RangeSet> {
+        // Consecutive subtasks keep the same distance from their rank, so each run of them is one row.
+        let ranked = "SELECT subtask, subtask - ROW_NUMBER() OVER (ORDER BY subtask) AS run
+            FROM attempts WHERE job_key = ? AND task = ? AND superseded = 0";
+        let runs = sql!("SELECT MIN(subtask) AS low, MAX(subtask) + 1 AS high FROM (")
+            .then(sql!(ranked, job, task))
+            .then(in_state(Some(state)))
+            .then(sql!(") AS ranked GROUP BY run"));
+        let mut subtasks = RangeSet::default();
+        subtasks.extend(runs.all(self.readers(), |row| Ok(row.get("low")?..row.get("high")?)).await?);
+        Ok(subtasks)
+    }
+}
+
+fn attempt(row: &Row) -> Result<Attempt> {
+    Ok(Attempt {
+        grant: row.get("grant_key")?,
+        task: row.get("task")?,
+        subtask: row.get("subtask")?,
+        value: row.get("value")?,
+        state: row.get("state")?,
+        superseded: row.get("superseded")?,
+        node: row.get("node")?,
+        started_at: row.get("started_at")?,
+        ended_at: row.get("ended_at")?,
+        exit_code: row.get("exit_code")?,
+        reason: row.get("reason")?,
+        last_error: row.get("last_error")?,
+        cpu_ms: row.get("cpu_ms")?,
+        peak_memory_kb: row.get("peak_memory_kb")?,
+        output_bytes: row.get("output_bytes")?,
+    })
+}

@@ -1,0 +1,172 @@
+//! What a backend reports. A whole group of changes, with its events and audit records, is one commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+
+use super::output::Chunk;
+use super::sql::{self, json, overwriting, sql, values};
+use super::{Store, Topic, Write};
+use crate::model::attempt::Attempt;
+use crate::model::job::{Counts, Job, JobEvent};
+use crate::model::node::Node;
+use crate::model::person::AuditRecord;
+use crate::model::ranges::RangeSet;
+use crate::model::spec::JobSpec;
+use crate::model::{AllocationKey, GrantKey, JobKey, NodeKey};
+
+#[derive(Default)]
+pub struct Changes {
+    /// Each of these is in `jobs` too.
+    pub submitted: BTreeMap<JobKey, Submitted>,
+    /// With their backend's own state.
+    pub jobs: Vec<(Job, String)>,
+    pub tasks: Vec<TaskProgress>,
+    /// Jobs whose failed and canceled attempts count no longer. Applied before `attempts`.
+    pub requeued: Vec<JobKey>,
+    pub attempts: BTreeMap<(JobKey, GrantKey, u32), Attempt>,
+    pub output: Vec<Chunk>,
+    pub events: Vec<(JobKey, JobEvent)>,
+    pub holdings: Vec<Holding>,
+    pub released: Vec<AllocationKey>,
+    pub nodes: Vec<Node>,
+    pub removed_nodes: Vec<NodeKey>,
+    pub audit: Vec<AuditRecord>,
+}
+
+pub struct Submitted {
+    pub spec: Arc<JobSpec>,
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TaskProgress {
+    pub job: JobKey,
+    pub number: u32,
+    pub reason: String,
+    pub counts: Counts,
+    /// Subtasks that have not started.
+    pub queued: RangeSet,
+    /// Subtasks that were stopped, or never will start.
+    pub canceled: RangeSet,
+}
+
+/// The part of a node that a job holds.
+pub struct Holding {
+    pub key: AllocationKey,
+    pub job: JobKey,
+    pub node: NodeKey,
+    pub cores: u32,
+    pub memory_mb: u64,
+    pub backend_state: String,
+}
+
+impl Changes {
+    /// Attempts, output and events never come without a change to their job.
+    fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.holdings.is_empty() && self.nodes.is_empty() && self.audit.is_empty()
+    }
+}
+
+impl Store {
+    pub async fn apply(&self, changes: &Changes) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        // Output goes first, so that a run which shows as ended has all of it.
+        self.append_output(&changes.output).await?;
+        let mut write = self.write().await?;
+        write.save_jobs(changes).await?;
+        write.save_attempts(changes).await?;
+        write.save_nodes(changes).await?;
+        write.audit(&changes.audit).await?;
+        let last_key = self.last_key.load(Ordering::Relaxed);
+        sql!("UPDATE head SET last_key = ? WHERE last_key < ?", last_key, last_key).run(&mut write.tx).await?;
+        write.commit().await
+    }
+}
+
+impl Write<'_> {
+    async fn save_jobs(&mut self, changes: &Changes) -> Result<()> {
+        const FIXED: &str = "key, cluster, id, name, owner_key, owner, account, project, search_text, priority, cores,
+            time_limit_seconds, submitted_at, idempotency_key";
+        const MOVING: &str = "state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, peak_memory_mb,
+            held_memory_mb, started_at, ended_at, backend_state";
+        let jobs = changes.jobs.iter().map(|(it, backend_state)| {
+            let search_text = format!("{}\n{}\n{}", it.name, it.project, it.owner).to_lowercase();
+            let idempotency_key = changes.submitted.get(&it.key).and_then(|new| new.idempotency_key.as_ref());
+            #[rustfmt::skip]
+            let row = values![
+                it.key, it.cluster, it.id, it.name, it.owner_key, it.owner, it.account, it.project, search_text, it.priority,
+                it.cores, it.time_limit_seconds, it.submitted_at, idempotency_key,
+                it.state, it.reason, it.last_error, json(&it.subtasks), it.cores_in_use, it.nodes, it.usage.cpu_ms,
+                it.usage.core_ms, it.usage.peak_memory_mb, it.usage.held_memory_mb, it.started_at, it.ended_at, backend_state,
+            ];
+            row
+        });
+        sql::insert(&mut self.tx, &format!("jobs ({FIXED}, {MOVING})"), jobs.collect(), &overwriting("key", MOVING))
+            .await?;
+        self.topics.extend(changes.jobs.iter().map(|(job, _)| Topic::Job(job.key)));
+
+        let specs = changes.submitted.iter().map(|(key, new)| values![key, json(&new.spec)]).collect();
+        sql::insert(&mut self.tx, "job_specs", specs, "").await?;
+        let new_jobs = changes.jobs.iter().map(|(job, _)| job).filter(|job| changes.submitted.contains_key(&job.key));
+        let newest = new_jobs.max_by_key(|job| job.id).map(|job| values![job.cluster, job.id]);
+        sql::insert(&mut self.tx, "clusters", Vec::from_iter(newest), &overwriting("name", "last_job_id")).await?;
+
+        let tasks = changes
+            .tasks
+            .iter()
+            .map(|it| values![it.job, it.number, it.reason, json(&it.counts), it.queued, it.canceled]);
+        let overwrite = overwriting("job_key, number", "reason, counts, queued, canceled");
+        sql::insert(&mut self.tx, "tasks", tasks.collect(), &overwrite).await?;
+
+        let events = changes.events.iter().map(|(job, it)| values![job, it.at, it.kind, it.message]).collect();
+        sql::insert(&mut self.tx, "job_events (job_key, at, kind, message)", events, "").await
+    }
+
+    async fn save_attempts(&mut self, changes: &Changes) -> Result<()> {
+        for job in &changes.requeued {
+            let statement =
+                "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND state <> 'finished' AND state <> 'running'";
+            sql!(statement, job).run(&mut self.tx).await?;
+        }
+        const MOVING: &str =
+            "state, superseded, ended_at, exit_code, reason, last_error, cpu_ms, peak_memory_kb, output_bytes";
+        let rows = changes.attempts.iter().map(|((job, ..), it)| {
+            #[rustfmt::skip]
+            let row = values![
+                job, it.task, it.subtask, it.grant, it.value, it.node, it.started_at,
+                it.state, it.superseded, it.ended_at, it.exit_code, it.reason, it.last_error, it.cpu_ms, it.peak_memory_kb, it.output_bytes,
+            ];
+            row
+        });
+        let target = format!("attempts (job_key, task, subtask, grant_key, value, node, started_at, {MOVING})");
+        sql::insert(&mut self.tx, &target, rows.collect(), &overwriting("job_key, task, subtask, grant_key", MOVING))
+            .await
+    }
+
+    async fn save_nodes(&mut self, changes: &Changes) -> Result<()> {
+        let Changes { holdings, released, nodes, removed_nodes, .. } = changes;
+        let rows = holdings
+            .iter()
+            .map(|it| values![it.key, it.job, it.node, it.cores, it.memory_mb, it.backend_state])
+            .collect();
+        sql::insert(&mut self.tx, "allocations", rows, &overwriting("key", "cores, memory_mb, backend_state")).await?;
+        for key in released {
+            sql!("DELETE FROM allocations WHERE key = ?", key).run(&mut self.tx).await?;
+        }
+        for node in nodes {
+            self.update_node(node).await?;
+        }
+        for key in removed_nodes {
+            sql!("DELETE FROM nodes WHERE key = ?", key).run(&mut self.tx).await?;
+        }
+        if holdings.len() + released.len() + nodes.len() + removed_nodes.len() > 0 {
+            self.topics.push(Topic::Nodes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Sign-ins, API tokens and one-time links. The secret itself is never stored.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::paging::Order;
+use super::people::person;
+use super::sql::{Row, sql};
+use super::{Store, Write};
+use crate::link::secret;
+use crate::model::person::{CredentialKind, Person, Token};
+use crate::model::{Page, Paging, PersonKey};
+
+pub struct Credential {
+    pub key: i64,
+    pub person: Person,
+    pub created_at: Timestamp,
+    pub used_at: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Store {
+    pub async fn credential(&self, kind: CredentialKind, secret: &str) -> Result<Option<Credential>> {
+        let statement = "SELECT p.*, c.key AS credential, c.created_at AS issued_at, c.used_at, c.expires_at
+            FROM credentials c JOIN people p ON p.key = c.person_key WHERE c.digest = ? AND c.kind = ?";
+        sql!(statement, secret::fingerprint(secret), kind).first(self.readers(), credential).await
+    }
+
+    pub async fn tokens(&self, person: PersonKey, paging: &Paging) -> Result<Page<Token>> {
+        let owned = sql!("SELECT * FROM credentials WHERE person_key = ? AND kind = ?", person, CredentialKind::Token);
+        owned.page(self.readers(), Order::NEWEST_FIRST, paging, token).await
+    }
+}
+
+impl Write<'_> {
+    pub async fn add_credential(
+        &mut self,
+        kind: CredentialKind,
+        person: PersonKey,
+        name: &str,
+        secret: &str,
+        expires_at: Option<Timestamp>,
+    ) -> Result<Token> {
+        let statement = "INSERT INTO credentials (digest, kind, person_key, name, created_at, expires_at)
+            VALUES (?, ?, ?, ?, ?, ?) RETURNING *";
+        let add = sql!(statement, secret::fingerprint(secret), kind, person, name, Timestamp::now(), expires_at);
+        add.first(&mut *self.tx, token).await?.context("an insert gave no row")
+    }
+
+    pub async fn count_credentials(&mut self, kind: CredentialKind, person: PersonKey) -> Result<u32> {
+        let statement = "SELECT COUNT(*) AS it FROM credentials WHERE person_key = ? AND kind = ?";
+        sql!(statement, person, kind).single(&mut *self.tx).await
+    }
+
+    pub async fn mark_credential_used(&mut self, key: i64) -> Result<()> {
+        sql!("UPDATE credentials SET used_at = ? WHERE key = ?", Timestamp::now(), key)
+            .run(&mut self.tx)
+            .await
+            .map(drop)
+    }
+
+    /// None if the person has no such credential.
+    pub async fn remove_credential(
+        &mut self,
+        kind: CredentialKind,
+        person: PersonKey,
+        key: i64,
+    ) -> Result<Option<Token>> {
+        let statement = "DELETE FROM credentials WHERE person_key = ? AND kind = ? AND key = ? RETURNING *";
+        sql!(statement, person, kind, key).first(&mut *self.tx, token).await
+    }
+
+    /// Removes all of a kind but the newest `keep`.
+    pub async fn trim_credentials(&mut self, kind: CredentialKind, person: PersonKey, keep: u32) -> Result<()> {
+        let statement = "DELETE FROM credentials WHERE person_key = ? AND kind = ? AND key NOT IN
+            (SELECT key FROM credentials WHERE person_key = ? AND kind = ? ORDER BY key DESC LIMIT ?)";
+        sql!(statement, person, kind, person, kind, keep).run(&mut self.tx).await.map(drop)
+    }
+
+    /// Expired API tokens stay, so that their owners see why they stopped working.
+    pub async fn remove_expired_sign_ins(&mut self, begun_before: Timestamp, used_before: Timestamp) -> Result<()> {
+        let statement =
+            "DELETE FROM credentials WHERE kind = ? AND (created_at < ? OR COALESCE(used_at, created_at) < ?)";
+        sql!(statement, CredentialKind::SignIn, begun_before, used_before).run(&mut self.tx).await.map(drop)
+    }
+}
+
+fn credential(row: &Row) -> Result<Credential> {
+    Ok(Credential {
+        key: row.get("credential")?,
+        person: person(row)?,
+        created_at: row.get("issued_at")?,
+        used_at: row.get("used_at")?,
+        expires_at: row.get("expires_at")?,
+    })
+}
+
+fn token(row: &Row) -> Result<Token> {
+    Ok(Token {
+        id: row.get("key")?,
+        name: row.get("name")?,
+        created_at: row.get("created_at")?,
+        used_at: row.get("used_at")?,
+        expires_at: row.get("expires_at")?,
+    })
+}

@@ -1,0 +1,263 @@
+//! Reading jobs, their tasks and their history. Backends write them through [`super::changes`].
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Store;
+use super::changes::{Holding, TaskProgress};
+use super::paging::{By, Order};
+use super::sql::{Row, containing, sql};
+use crate::model::job::{Job, JobEvent, JobState, JobUsage};
+use crate::model::spec::JobSpec;
+use crate::model::{JobKey, NodeKey, Page, Paging, PersonKey, words};
+
+const ACTIVE: &str = "state IN ('configuring', 'queued', 'running')";
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct JobFilter {
+    /// A job's id, or part of its name, project or owner.
+    pub q: Option<String>,
+    pub state: Option<JobState>,
+    /// Only jobs that have not ended (true), or only those that have (false).
+    pub active: Option<bool>,
+    pub owner: Option<String>,
+    pub project: Option<String>,
+    /// Only jobs that hold part of this node now.
+    pub node: Option<String>,
+    /// Defaults to `id`.
+    #[param(inline)]
+    pub sort: Option<JobSort>,
+    /// Defaults to `desc` for `id` and `priority`, and to `asc` for the others.
+    #[param(inline)]
+    pub order: Option<Direction>,
+}
+
+words! {
+    JobSort {
+        Id = "id",
+        Name = "name",
+        Owner = "owner",
+        State = "state",
+        Priority = "priority",
+    }
+}
+
+words! {
+    Direction {
+        Ascending = "asc",
+        Descending = "desc",
+    }
+}
+
+impl JobSort {
+    pub fn usual_direction(self) -> Direction {
+        if matches!(self, Self::Id | Self::Priority) { Direction::Descending } else { Direction::Ascending }
+    }
+}
+
+/// All that a backend needs to take a job up again.
+pub struct StoredJob {
+    pub job: Job,
+    pub spec: JobSpec,
+    pub tasks: Vec<TaskProgress>,
+    pub backend_state: String,
+}
+
+impl Store {
+    /// `only_of` hides everyone else's jobs, whatever the filter asks for.
+    pub async fn jobs(
+        &self,
+        cluster: Option<&str>,
+        only_of: Option<PersonKey>,
+        filter: &JobFilter,
+        paging: &Paging,
+    ) -> Result<Page<Job>> {
+        let mut found = sql!("SELECT * FROM jobs WHERE 1 = 1")
+            .and("cluster = ?", cluster)
+            .and("owner_key = ?", only_of)
+            .and("owner_key = (SELECT key FROM people WHERE lower_name = ?)", filter.owner.as_deref().map(str::to_lowercase))
+            .and("state = ?", filter.state)
+            .and("project = ?", filter.project.as_ref())
+            .and(
+                "key IN (SELECT a.job_key FROM allocations a JOIN nodes n ON n.key = a.node_key WHERE LOWER(n.name) = ?)",
+                filter.node.as_deref().map(str::to_ascii_lowercase),
+            );
+        if let Some(active) = filter.active {
+            found = found.then(sql!(format!("AND {} {ACTIVE}", if active { "" } else { "NOT" })));
+        }
+        if let Some(text) = filter.q.as_deref().map(str::trim) {
+            found = found.then(sql!(
+                "AND (id = ? OR search_text LIKE ? ESCAPE '!')",
+                text.parse::<i64>().ok(),
+                containing(text)
+            ));
+        }
+        let sort = filter.sort.unwrap_or(JobSort::Id);
+        let by: &[By] = match sort {
+            JobSort::Id => &[By::Number("key")],
+            // It begins with the name, in lower case.
+            JobSort::Name => &[By::Text("search_text"), By::Number("key")],
+            JobSort::Owner => &[By::Text("owner"), By::Number("key")],
+            JobSort::State => &[By::Text("state"), By::Number("key")],
+            JobSort::Priority => &[By::Number("priority"), By::Number("key")],
+        };
+        let descending = filter.order.unwrap_or(sort.usual_direction()) == Direction::Descending;
+        found.page(self.readers(), Order { by, descending }, paging, job).await
+    }
+
+    /// The latest job that had this id.
+    pub async fn job(&self, cluster: &str, id: i64) -> Result<Option<Job>> {
+        let latest = sql!("SELECT * FROM jobs WHERE cluster = ? AND id = ? ORDER BY key DESC LIMIT 1", cluster, id);
+        latest.first(self.readers(), job).await
+    }
+
+    pub async fn job_with_idempotency_key(&self, owner: PersonKey, key: &str) -> Result<Option<Job>> {
+        sql!("SELECT * FROM jobs WHERE owner_key = ? AND idempotency_key = ?", owner, key)
+            .first(self.readers(), job)
+            .await
+    }
+
+    pub async fn job_spec(&self, job: JobKey) -> Result<JobSpec> {
+        let spec =
+            sql!("SELECT json FROM job_specs WHERE job_key = ?", job).first(self.readers(), |row| row.json("json"));
+        spec.await?.with_context(|| format!("job {job} has no description"))
+    }
+
+    pub async fn tasks(&self, job: JobKey, paging: &Paging) -> Result<Page<TaskProgress>> {
+        let order = Order { by: &[By::Number("number")], descending: false };
+        sql!("SELECT * FROM tasks WHERE job_key = ?", job).page(self.readers(), order, paging, task).await
+    }
+
+    pub async fn task(&self, job: JobKey, number: u32) -> Result<Option<TaskProgress>> {
+        sql!("SELECT * FROM tasks WHERE job_key = ? AND number = ?", job, number).first(self.readers(), task).await
+    }
+
+    pub async fn job_events(&self, job: JobKey, paging: &Paging) -> Result<Page<JobEvent>> {
+        let event =
+            |row: &Row| Ok(JobEvent { at: row.get("at")?, kind: row.get("kind")?, message: row.get("message")? });
+        sql!("SELECT * FROM job_events WHERE job_key = ?", job)
+            .page(self.readers(), Order::NEWEST_FIRST, paging, event)
+            .await
+    }
+
+    pub async fn count_jobs(&self, cluster: Option<&str>, state: JobState) -> Result<u64> {
+        sql!("SELECT COUNT(*) AS it FROM jobs WHERE state = ?", state)
+            .and("cluster = ?", cluster)
+            .single(self.readers())
+            .await
+    }
+
+    /// How many queued jobs come before this one.
+    pub async fn jobs_ahead_of(&self, job: &Job) -> Result<u64> {
+        let statement = "SELECT COUNT(*) AS it FROM jobs WHERE state = 'queued' AND cluster = ?
+            AND (priority > ? OR priority = ? AND key < ?)";
+        sql!(statement, job.cluster, job.priority, job.priority, job.key).single(self.readers()).await
+    }
+
+    /// Whether this account has a job on this node now.
+    pub async fn owner_of_work_on(&self, node: NodeKey, account: &str) -> Result<Option<String>> {
+        let statement = "SELECT j.owner FROM allocations a JOIN jobs j ON j.key = a.job_key
+            WHERE a.node_key = ? AND j.account = ? ORDER BY a.key LIMIT 1";
+        sql!(statement, node, account).first(self.readers(), |row| row.get("owner")).await
+    }
+
+    pub async fn last_job_id(&self, cluster: &str) -> Result<i64> {
+        sql!("SELECT COALESCE(MAX(last_job_id), 0) AS it FROM clusters WHERE name = ?", cluster)
+            .single(self.readers())
+            .await
+    }
+
+    pub async fn active_jobs(&self, cluster: &str) -> Result<Vec<StoredJob>> {
+        self.stored_jobs(&format!("cluster = ? AND {ACTIVE}"), cluster).await
+    }
+
+    pub async fn stored_job(&self, key: JobKey) -> Result<StoredJob> {
+        self.stored_jobs("key = ?", key).await?.pop().with_context(|| format!("job {key} is gone"))
+    }
+
+    async fn stored_jobs(
+        &self,
+        condition: &str,
+        value: impl super::sql::ToValue + Send + Sync,
+    ) -> Result<Vec<StoredJob>> {
+        let jobs =
+            sql!(format!("SELECT * FROM jobs JOIN job_specs ON job_key = key WHERE {condition} ORDER BY key"), value);
+        let stored = |row: &Row| {
+            Ok(StoredJob {
+                job: job(row)?,
+                spec: row.json("json")?,
+                tasks: Vec::new(),
+                backend_state: row.get("backend_state")?,
+            })
+        };
+        let mut jobs = jobs.all(self.readers(), stored).await?;
+        let tasks = format!(
+            "SELECT * FROM tasks WHERE job_key IN (SELECT key FROM jobs WHERE {condition}) ORDER BY job_key, number"
+        );
+        for task in sql!(tasks, value).all(self.readers(), task).await? {
+            if let Ok(position) = jobs.binary_search_by_key(&task.job, |stored| stored.job.key) {
+                jobs[position].tasks.push(task);
+            }
+        }
+        Ok(jobs)
+    }
+
+    pub async fn holdings(&self, cluster: &str) -> Result<Vec<Holding>> {
+        let holding = |row: &Row| {
+            Ok(Holding {
+                key: row.get("key")?,
+                job: row.get("job_key")?,
+                node: row.get("node_key")?,
+                cores: row.get("cores")?,
+                memory_mb: row.get("memory_mb")?,
+                backend_state: row.get("backend_state")?,
+            })
+        };
+        let statement = "SELECT a.* FROM allocations a JOIN jobs j ON j.key = a.job_key WHERE j.cluster = ?";
+        sql!(statement, cluster).all(self.readers(), holding).await
+    }
+}
+
+fn job(row: &Row) -> Result<Job> {
+    Ok(Job {
+        key: row.get("key")?,
+        owner_key: row.get("owner_key")?,
+        cluster: row.get("cluster")?,
+        id: row.get("id")?,
+        name: row.get("name")?,
+        owner: row.get("owner")?,
+        account: row.get("account")?,
+        project: row.get("project")?,
+        priority: row.get("priority")?,
+        state: row.get("state")?,
+        reason: row.get("reason")?,
+        last_error: row.get("last_error")?,
+        subtasks: row.json("counts")?,
+        cores: row.get("cores")?,
+        cores_in_use: row.get("cores_in_use")?,
+        time_limit_seconds: row.get("time_limit_seconds")?,
+        nodes: row.get("nodes")?,
+        usage: JobUsage {
+            cpu_ms: row.get("cpu_ms")?,
+            core_ms: row.get("core_ms")?,
+            peak_memory_mb: row.get("peak_memory_mb")?,
+            held_memory_mb: row.get("held_memory_mb")?,
+        },
+        submitted_at: row.get("submitted_at")?,
+        started_at: row.get("started_at")?,
+        ended_at: row.get("ended_at")?,
+    })
+}
+
+fn task(row: &Row) -> Result<TaskProgress> {
+    Ok(TaskProgress {
+        job: row.get("job_key")?,
+        number: row.get("number")?,
+        reason: row.get("reason")?,
+        counts: row.json("counts")?,
+        queued: row.get("queued")?,
+        canceled: row.get("canceled")?,
+    })
+}

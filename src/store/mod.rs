@@ -1,0 +1,146 @@
+//! All SQL. One set of statements serves SQLite and PostgreSQL.
+//!
+//! Reads are methods of [`Store`], and writes of [`Write`], a transaction that only the head of the
+//! current epoch can commit.
+
+mod attempts;
+mod audit;
+pub mod changes;
+pub mod credentials;
+mod database;
+pub mod jobs;
+pub mod nodes;
+pub mod output;
+mod paging;
+mod people;
+mod sql;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use anyhow::Result;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Any, AnyPool, Transaction};
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+
+use self::database::Database;
+use self::sql::{json, sql};
+use crate::model::JobKey;
+
+/// What a commit touched, for pages that keep themselves up to date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Job(JobKey),
+    Nodes,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another head has taken over this database")]
+pub struct Superseded;
+
+pub struct Store {
+    state: Database,
+    bulk: Database,
+    /// None for a command that works beside the running head.
+    epoch: Option<i64>,
+    last_key: AtomicI64,
+    topics: broadcast::Sender<Topic>,
+    superseded: CancellationToken,
+}
+
+impl Store {
+    pub async fn open(url: Option<&str>, folder: &Path) -> Result<Self> {
+        Ok(Self {
+            state: Database::open(url, folder, &database::STATE).await?,
+            bulk: Database::open(url, folder, &database::BULK).await?,
+            epoch: None,
+            last_key: AtomicI64::new(0),
+            topics: broadcast::Sender::new(1024),
+            superseded: CancellationToken::new(),
+        })
+    }
+
+    /// Makes this process the head. Any earlier one can write no more.
+    pub async fn take_epoch(mut self) -> Result<Self> {
+        let mut tx = self.state.begin().await?;
+        // Never below the clock, so that agents also accept a head whose database was put back from a copy.
+        let now = jiff::Timestamp::now();
+        let raise = sql!(
+            "UPDATE head SET epoch = CASE WHEN epoch < ? THEN ? ELSE epoch + 1 END RETURNING epoch AS it",
+            now,
+            now
+        );
+        self.epoch = Some(raise.single(&mut *tx).await?);
+        self.last_key = AtomicI64::new(sql!("SELECT last_key AS it FROM head").single(&mut *tx).await?);
+        tx.commit().await?;
+        Ok(self)
+    }
+
+    pub fn epoch(&self) -> i64 {
+        self.epoch.unwrap_or_default()
+    }
+
+    /// Ends when a write has found that another head took over.
+    pub async fn superseded(&self) {
+        self.superseded.cancelled().await;
+    }
+
+    /// A key for a job, an allocation or a grant. It is safe to use once [`Store::apply`] has committed.
+    pub fn next_key(&self) -> i64 {
+        self.last_key.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Topic> {
+        self.topics.subscribe()
+    }
+
+    pub async fn write(&self) -> Result<Write<'_>> {
+        let mut tx = self.state.begin().await?;
+        let lock = if self.state.is_sqlite { "" } else { "FOR UPDATE" };
+        let current: i64 = sql!(format!("SELECT epoch AS it FROM head {lock}")).single(&mut *tx).await?;
+        if self.epoch.is_some_and(|ours| ours != current) {
+            self.superseded.cancel();
+            return Err(Superseded.into());
+        }
+        Ok(Write { store: self, tx, topics: Vec::new() })
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        sql!("SELECT epoch AS it FROM head").single::<i64>(self.readers()).await.map(drop)
+    }
+
+    /// Something of which the site has one, such as its settings.
+    pub async fn site_value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        sql!("SELECT json FROM site WHERE name = ?", name).first(self.readers(), |row| row.json("json")).await
+    }
+
+    fn readers(&self) -> &AnyPool {
+        &self.state.readers
+    }
+}
+
+/// Dropped without a commit, it changes nothing.
+pub struct Write<'a> {
+    store: &'a Store,
+    tx: Transaction<'static, Any>,
+    topics: Vec<Topic>,
+}
+
+impl Write<'_> {
+    pub async fn commit(self) -> Result<()> {
+        self.tx.commit().await?;
+        for topic in self.topics {
+            // It is fine if nobody listens.
+            _ = self.store.topics.send(topic);
+        }
+        Ok(())
+    }
+
+    pub async fn set_site_value(&mut self, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+        let statement = "INSERT INTO site VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET json = excluded.json";
+        sql!(statement, name, json(value)).run(&mut self.tx).await.map(drop)
+    }
+}

@@ -1,0 +1,190 @@
+//! Nodes, and the tokens that they join with.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::paging::{By, Order};
+use super::sql::{Row, Sql, containing, json, sql};
+use super::{Store, Topic, Write};
+use crate::link::secret;
+use crate::model::node::{Health, Node, NodeRole, NodeState};
+use crate::model::{NodeKey, Page, Paging};
+
+const NODES: &str = "SELECT nodes.*,
+    (SELECT CAST(COALESCE(SUM(cores), 0) AS BIGINT) FROM allocations WHERE node_key = nodes.key) AS cores_in_use,
+    (SELECT CAST(COALESCE(SUM(memory_mb), 0) AS BIGINT) FROM allocations WHERE node_key = nodes.key) AS memory_in_use_mb
+    FROM nodes WHERE 1 = 1";
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct NodeFilter {
+    /// Part of the name.
+    pub q: Option<String>,
+    pub state: Option<NodeState>,
+    pub health: Option<Health>,
+    pub group: Option<String>,
+}
+
+/// How many nodes share a state and a health, and what they offer to jobs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeTally {
+    pub state: NodeState,
+    pub health: Health,
+    pub nodes: u32,
+    pub cores: u64,
+    pub memory_mb: u64,
+}
+
+/// What a node becomes by joining with a token.
+pub struct Admission {
+    pub cluster: String,
+    pub state: NodeState,
+    pub roles: Vec<NodeRole>,
+    pub expires_at: Timestamp,
+}
+
+impl Store {
+    pub async fn nodes(&self, cluster: Option<&str>, filter: &NodeFilter, paging: &Paging) -> Result<Page<Node>> {
+        let group = filter.group.as_ref().map(|group| containing(&format!(",{group},")));
+        let found = sql!(NODES)
+            .and("cluster = ?", cluster)
+            .and("LOWER(name) LIKE ? ESCAPE '!'", filter.q.as_deref().map(str::trim).map(containing))
+            .and("state = ?", filter.state)
+            .and("health = ?", filter.health)
+            .and("',' || node_groups || ',' LIKE ? ESCAPE '!'", group);
+        let order = Order { by: &[By::Text("sort_name"), By::Number("key")], descending: false };
+        found.page(self.readers(), order, paging, node).await
+    }
+
+    pub async fn all_nodes(&self, cluster: &str) -> Result<Vec<Node>> {
+        sql!(NODES).and("cluster = ?", Some(cluster)).all(self.readers(), node).await
+    }
+
+    pub async fn node(&self, cluster: &str, name: &str) -> Result<Option<Node>> {
+        self.first_node(sql!("AND cluster = ? AND LOWER(name) = ?", cluster, name.to_ascii_lowercase())).await
+    }
+
+    pub async fn node_by_key(&self, key: NodeKey) -> Result<Option<Node>> {
+        self.first_node(sql!("AND key = ?", key)).await
+    }
+
+    pub async fn node_with_public_key(&self, public_key: &[u8]) -> Result<Option<Node>> {
+        self.first_node(sql!("AND fingerprint = ?", secret::fingerprint(public_key))).await
+    }
+
+    /// Some approved login nodes that answer.
+    pub async fn login_nodes(&self, cluster: &str) -> Result<Vec<Node>> {
+        let healthy = "AND cluster = ? AND roles LIKE '%login%' AND state <> 'unapproved' AND health = 'ok' ORDER BY key LIMIT 16";
+        sql!(NODES).then(sql!(healthy, cluster)).all(self.readers(), node).await
+    }
+
+    async fn first_node(&self, condition: Sql) -> Result<Option<Node>> {
+        sql!(NODES).then(condition).first(self.readers(), node).await
+    }
+
+    pub async fn node_groups(&self, cluster: Option<&str>) -> Result<Vec<String>> {
+        let lists = sql!("SELECT DISTINCT node_groups FROM nodes WHERE 1 = 1").and("cluster = ?", cluster);
+        let lists: Vec<Vec<String>> = lists.all(self.readers(), |row| row.get("node_groups")).await?;
+        Ok(lists.into_iter().flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+    }
+
+    pub async fn node_tallies(&self, cluster: Option<&str>) -> Result<Vec<NodeTally>> {
+        let statement = "SELECT state, health, COUNT(*) AS nodes,
+            CAST(SUM(CASE WHEN roles LIKE '%compute%' THEN cores ELSE 0 END) AS BIGINT) AS cores,
+            CAST(SUM(CASE WHEN roles LIKE '%compute%' THEN memory_mb ELSE 0 END) AS BIGINT) AS memory_mb
+            FROM nodes WHERE 1 = 1";
+        let tallies =
+            sql!(statement).and("cluster = ?", cluster).then(sql!("GROUP BY state, health ORDER BY state, health"));
+        let tally = |row: &Row| {
+            let (nodes, cores, memory_mb) = (row.get("nodes")?, row.get("cores")?, row.get("memory_mb")?);
+            Ok(NodeTally { state: row.get("state")?, health: row.get("health")?, nodes, cores, memory_mb })
+        };
+        tallies.all(self.readers(), tally).await
+    }
+
+    /// The cores and the memory that jobs hold.
+    pub async fn held(&self, cluster: Option<&str>) -> Result<(u64, u64)> {
+        let statement = "SELECT CAST(COALESCE(SUM(a.cores), 0) AS BIGINT) AS cores,
+            CAST(COALESCE(SUM(a.memory_mb), 0) AS BIGINT) AS memory_mb FROM allocations a JOIN nodes n ON n.key = a.node_key WHERE 1 = 1";
+        let sums = sql!(statement).and("n.cluster = ?", cluster);
+        Ok(sums.first(self.readers(), |row| Ok((row.get("cores")?, row.get("memory_mb")?))).await?.unwrap_or_default())
+    }
+
+    pub async fn admission(&self, secret: &str) -> Result<Option<Admission>> {
+        let admission = |row: &Row| {
+            let (cluster, state, roles) = (row.get("cluster")?, row.get("state")?, row.get("roles")?);
+            Ok(Admission { cluster, state, roles, expires_at: row.get("expires_at")? })
+        };
+        sql!("SELECT * FROM join_tokens WHERE digest = ?", secret::fingerprint(secret))
+            .first(self.readers(), admission)
+            .await
+    }
+}
+
+impl Write<'_> {
+    pub async fn add_join_token(&mut self, secret: &str, it: &Admission) -> Result<()> {
+        let statement = "INSERT INTO join_tokens (digest, cluster, state, roles, expires_at) VALUES (?, ?, ?, ?, ?)";
+        let add = sql!(statement, secret::fingerprint(secret), it.cluster, it.state, it.roles, it.expires_at);
+        add.run(&mut self.tx).await.map(drop)
+    }
+
+    pub async fn remove_join_tokens(&mut self, expired_before: Timestamp) -> Result<()> {
+        sql!("DELETE FROM join_tokens WHERE expires_at < ?", expired_before).run(&mut self.tx).await.map(drop)
+    }
+
+    /// None if the name or the key is taken.
+    pub async fn add_node(&mut self, it: &Node, public_key: &[u8]) -> Result<Option<NodeKey>> {
+        self.topics.push(Topic::Nodes);
+        let statement =
+            "INSERT INTO nodes (cluster, name, sort_name, fingerprint, state, reason, health, roles, node_groups,
+            address, cores, memory_mb, facts, reading, joined_at, seen_at)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
+        #[rustfmt::skip]
+        let add = sql!(
+            statement, it.cluster, it.name, sort_name(&it.name), secret::fingerprint(public_key), it.state, it.reason,
+            it.health, it.roles, it.groups, it.address, it.facts.cores, it.facts.memory_mb, json(&it.facts),
+            json(&it.reading), it.joined_at, it.seen_at,
+        );
+        add.first(&mut *self.tx, |row| row.get("key")).await
+    }
+
+    pub(super) async fn update_node(&mut self, it: &Node) -> Result<()> {
+        let statement = "UPDATE nodes SET state = ?, reason = ?, health = ?, roles = ?, node_groups = ?, address = ?,
+            cores = ?, memory_mb = ?, facts = ?, reading = ?, seen_at = ? WHERE key = ?";
+        #[rustfmt::skip]
+        let update = sql!(
+            statement, it.state, it.reason, it.health, it.roles, it.groups, it.address,
+            it.facts.cores, it.facts.memory_mb, json(&it.facts), json(&it.reading), it.seen_at, it.key,
+        );
+        update.run(&mut self.tx).await.map(drop)
+    }
+}
+
+fn sort_name(name: &str) -> String {
+    let lower = name.to_ascii_lowercase();
+    let runs = lower.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(String::from_utf8_lossy);
+    runs.map(|run| if run.starts_with(|c: char| c.is_ascii_digit()) { format!("{run:0>10}") } else { run.into() })
+        .collect()
+}
+
+fn node(row: &Row) -> Result<Node> {
+    Ok(Node {
+        key: row.get("key")?,
+        cluster: row.get("cluster")?,
+        name: row.get("name")?,
+        state: row.get("state")?,
+        reason: row.get("reason")?,
+        health: row.get("health")?,
+        roles: row.get("roles")?,
+        groups: row.get("node_groups")?,
+        address: row.get("address")?,
+        facts: row.json("facts")?,
+        reading: row.json("reading")?,
+        cores_in_use: row.get("cores_in_use")?,
+        memory_in_use_mb: row.get("memory_in_use_mb")?,
+        joined_at: row.get("joined_at")?,
+        seen_at: row.get("seen_at")?,
+    })
+}

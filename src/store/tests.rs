@@ -1,0 +1,1 @@
+//! Every statement, on SQLite and, under the feature `lab`, on PostgreSQL.
