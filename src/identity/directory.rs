@@ -125,6 +125,10 @@ impl Directory {
             self.bind_as_service(&mut ldap).await?;
             let Some(person) = self.search_person(&mut ldap, login).await? else { return Ok(None) };
             let name = self.name_of(&person)?.clone();
+            // Servers match look-alikes too, such as full-width letters. Each would bring its own allowance of tries.
+            if values(&person, &self.login_attribute).all(|it| it.to_lowercase() != login.trim().to_lowercase()) {
+                return Ok(None);
+            }
             let display_name = values(&person, "displayName").chain(values(&person, "cn")).next();
             let display_name = display_name.unwrap_or(&name).clone();
             let roles = self.roles_of(&mut ldap, &person, &name).await?;

@@ -39,7 +39,9 @@ pub fn unfold(list: &str) -> Vec<String> {
         let span = part.trim_end_matches(']');
         let (first, last) = span.split_once('-').unwrap_or((span, span));
         match (first.parse::<u32>(), last.parse::<u32>()) {
-            (Ok(from), Ok(to)) if !stem.is_empty() => names.extend((from..=to).map(|n| format!("{stem}{n:0width$}", width = first.len()))),
+            (Ok(from), Ok(to)) if !stem.is_empty() => {
+                names.extend((from..=to).map(|n| format!("{stem}{n:0width$}", width = first.len())))
+            }
             _ => names.push(part.to_owned()),
         }
         if part.ends_with(']') {

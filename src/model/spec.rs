@@ -286,8 +286,10 @@ impl TaskSpec {
 
     /// The name, or else the program without its arguments, which are not for other users to see.
     fn program(&self) -> String {
-        let word = self.command.split_whitespace().find(|word| !word.contains('=')).and_then(|word| word.rsplit('/').next());
-        let is_plain = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c));
+        let word =
+            self.command.split_whitespace().find(|word| !word.contains('=')).and_then(|word| word.rsplit('/').next());
+        let is_plain =
+            |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c));
         if self.name.is_empty() { shorten(word.filter(is_plain).unwrap_or("script"), 40) } else { self.name.clone() }
     }
 
