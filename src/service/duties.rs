@@ -1,0 +1,31 @@
+//! Housekeeping that keeps the store bounded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Service;
+
+const PERIOD: Duration = Duration::from_secs(60);
+/// Until then, an agent that brings an expired token is told that it expired.
+const JOIN_TOKEN_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+pub async fn run(service: Arc<Service>) {
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        if let Err(error) = tidy(&service).await {
+            tracing::warn!("housekeeping failed: {error:#}");
+        }
+    }
+}
+
+async fn tidy(service: &Service) -> anyhow::Result<()> {
+    let (settings, now) = (service.current_settings(), Timestamp::now());
+    let ago = |seconds| now - Duration::from_secs(seconds);
+    let mut write = service.store.write().await?;
+    write.remove_expired_sign_ins(ago(settings.sign_in_limit_seconds), ago(settings.sign_in_idle_seconds)).await?;
+    write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
+    write.commit().await?;
+    service.store.trim_output(settings.kept_output_mb << 20).await
+}

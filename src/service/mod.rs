@@ -1,0 +1,136 @@
+//! The operations. Each passes one permission check, and each change leaves an audit record,
+//! whichever door it came through.
+
+mod duties;
+pub mod jobs;
+pub mod nodes;
+pub mod output;
+pub mod overview;
+pub mod people;
+mod permit;
+mod settings;
+pub mod sign_in;
+mod start;
+mod throttle;
+pub mod tokens;
+
+use std::sync::Arc;
+
+use tokio::sync::{broadcast, watch};
+
+pub use self::permit::{Action, Caller};
+pub use self::start::{admin_link, bind_agent_listener};
+use crate::backend::{self, Backend};
+use crate::hub::Hub;
+pub use crate::hub::{JoinFailure, LocalCall};
+use crate::identity::directory::Directory;
+use crate::link::pki::Authority;
+use crate::model::Invalid;
+use crate::model::settings::Settings;
+use crate::store::Store;
+pub use crate::store::Topic;
+
+pub struct Service {
+    store: Arc<Store>,
+    hub: Arc<Hub>,
+    /// The first is the default.
+    clusters: Vec<Cluster>,
+    directory: Option<Directory>,
+    settings: watch::Sender<Settings>,
+    /// What agents are told to dial.
+    agent_addresses: Vec<String>,
+    failures: throttle::Throttle,
+    /// When each directory user was last looked up.
+    looked_up: sign_in::LookUps,
+    /// Held, so that no second head uses the data folder.
+    _lock: std::fs::File,
+}
+
+struct Cluster {
+    name: String,
+    backend: Box<dyn Backend>,
+}
+
+/// Every message is a sentence for the caller, except `Internal`, which is for the log.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NotSignedIn(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// Not possible as things stand.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{message}")]
+    TooMany { message: String, retry_after_seconds: u64 },
+    /// Something that the head depends on does not answer.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("Something went wrong on the head. Its log has the details.")]
+    Internal(#[source] anyhow::Error),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().map_or_else(Self::Internal, Self::Invalid)
+    }
+}
+
+impl From<backend::Error> for Error {
+    fn from(error: backend::Error) -> Self {
+        match error {
+            backend::Error::Invalid(invalid) => Self::Invalid(invalid),
+            backend::Error::Conflict(message) => Self::Conflict(message),
+            backend::Error::Unavailable(message) => Self::Unavailable(message),
+        }
+    }
+}
+
+impl Service {
+    /// The first is the default.
+    pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
+        self.clusters.iter().map(|cluster| cluster.name.as_str())
+    }
+
+    /// What each commit touched. A topic says that something changed, and nothing about it.
+    pub fn subscribe(&self) -> broadcast::Receiver<Topic> {
+        self.store.subscribe()
+    }
+
+    pub fn authority(&self) -> &Authority {
+        self.hub.authority()
+    }
+
+    /// The next command line that connects through an agent's socket; see [`Service::vouched_caller`].
+    pub async fn next_local_call(&self) -> LocalCall {
+        self.hub.next_local_call().await
+    }
+
+    pub async fn check_ready(&self) -> Result<()> {
+        self.store.check().await.map_err(|_| Error::Unavailable("The database does not answer.".into()))
+    }
+
+    /// Ends when another head has taken over the database. This one should then exit.
+    pub async fn superseded(&self) -> anyhow::Error {
+        self.store.superseded().await;
+        crate::store::Superseded.into()
+    }
+
+    fn cluster(&self, name: &str) -> Result<&Cluster> {
+        self.clusters.iter().find(|cluster| name == "default" || cluster.name == name).ok_or_else(|| {
+            let names = self.cluster_names().collect::<Vec<_>>().join(", ");
+            Error::NotFound(format!("There is no cluster named {name:?}. This portal has: {names}."))
+        })
+    }
+
+    /// For lists, where no cluster means all of them.
+    fn cluster_name(&self, name: Option<&str>) -> Result<Option<&str>> {
+        name.map(|name| Ok(self.cluster(name)?.name.as_str())).transpose()
+    }
+}

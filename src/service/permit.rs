@@ -1,0 +1,111 @@
+//! Who may do what. An operation gets its audit record from its permit, so none can skip the check.
+
+use jiff::Timestamp;
+
+use super::{Error, Result};
+use crate::model::job::Job;
+use crate::model::person::{AuditRecord, Door, Person, Role};
+use crate::model::words;
+
+/// Someone who has proved who they are. Only this folder can make one.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub person: Person,
+    pub door: Door,
+    /// A network address, or the node that vouched.
+    pub origin: String,
+    /// The sign-in or the token that they came with.
+    pub(super) credential: Option<i64>,
+}
+
+words! {
+    Action {
+        SignIn = "person.sign_in",
+        SignOut = "person.sign_out",
+        ViewCluster = "cluster.view",
+        SubmitJob = "job.submit",
+        /// State and reason, also of jobs that the site hides from users.
+        ViewJob = "job.view",
+        /// Commands, environment and output.
+        ReadJob = "job.read",
+        CancelJob = "job.cancel",
+        RequeueJob = "job.requeue",
+        /// Above the site's limit for users.
+        RaisePriority = "job.raise_priority",
+        ManageTokens = "token.manage",
+        InviteNode = "node.invite",
+        ApproveNode = "node.approve",
+        BringOnline = "node.online",
+        TakeOffline = "node.offline",
+        ChangeNode = "node.change",
+        RemoveNode = "node.remove",
+        ViewPeople = "person.view",
+        AddPerson = "person.add",
+        ChangePerson = "person.change",
+        ChangeSettings = "settings.change",
+        ReadAudit = "audit.read",
+    }
+}
+
+impl Action {
+    /// The roles that allow it, beside `admin`. For a job's actions, owning the job does too.
+    fn roles(self) -> &'static [Role] {
+        use Action::*;
+        match self {
+            SignIn | SignOut | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
+            ViewJob => &[Role::Operator, Role::Helpdesk],
+            ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => &[Role::Operator],
+            ViewPeople => &[Role::Helpdesk],
+            InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => &[Role::Admin],
+        }
+    }
+}
+
+pub(super) struct Permit<'a> {
+    caller: &'a Caller,
+    action: Action,
+}
+
+impl Caller {
+    /// For pages, which offer only what the viewer may use.
+    pub fn may(&self, action: Action) -> bool {
+        // A node vouches for someone only while they are there, so it cannot be turned into a lasting token.
+        let through_this_door = !(self.door == Door::Node && action == Action::ManageTokens);
+        through_this_door && action.roles().iter().any(|role| self.person.may_act_as(*role))
+    }
+
+    pub fn may_for(&self, action: Action, job: &Job) -> bool {
+        job.owner_key == self.person.key || self.may(action)
+    }
+
+    pub(super) fn permit(&self, action: Action) -> Result<Permit<'_>> {
+        if self.may(action) {
+            return Ok(Permit { caller: self, action });
+        }
+        let roles = action.roles().iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
+        Err(Error::Forbidden(match self.door {
+            Door::Node => "A node's command line can only work with jobs. For this, set NODEHOUSE_URL and NODEHOUSE_TOKEN.".into(),
+            _ => format!("This needs the {roles} role, which {} does not have.", self.person.name),
+        }))
+    }
+
+    pub(super) fn permit_for(&self, action: Action, job: &Job) -> Result<Permit<'_>> {
+        match self.may_for(action, job) {
+            true => Ok(Permit { caller: self, action }),
+            false => Err(Error::Forbidden(format!("Job {} belongs to {}. Only its owner and operators may do this.", job.id, job.owner))),
+        }
+    }
+}
+
+impl Permit<'_> {
+    pub fn audit(&self, message: impl Into<String>) -> AuditRecord {
+        AuditRecord {
+            at: Timestamp::now(),
+            actor: self.caller.person.name.clone(),
+            door: self.caller.door,
+            origin: self.caller.origin.clone(),
+            action: self.action.to_string(),
+            message: message.into(),
+        }
+    }
+}
