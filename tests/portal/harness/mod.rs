@@ -8,6 +8,8 @@
 //! ```
 
 mod agent;
+#[cfg(feature = "lab")]
+mod browser;
 mod client;
 mod job;
 mod portal;

@@ -1,0 +1,79 @@
+// Small helpers for every page's script.
+
+/**
+ * An element that the page is known to have.
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} type
+ * @param {ParentNode} [within]
+ * @returns {T}
+ */
+export function find(selector, type, within = document) {
+  const element = within.querySelector(selector);
+  if (!(element instanceof type)) throw new Error(`the page has no ${selector}`);
+  return element;
+}
+
+/**
+ * Handles an event on all that matches, now or after a live update.
+ * @template {keyof DocumentEventMap} K
+ * @param {K} type
+ * @param {string} selector
+ * @param {(element: HTMLElement, event: DocumentEventMap[K]) => unknown} handle
+ */
+export function on(type, selector, handle) {
+  document.addEventListener(type, (event) => {
+    const element = event.target instanceof Element && event.target.closest(selector);
+    if (element instanceof HTMLElement) handle(element, event);
+  });
+}
+
+/**
+ * Says in a corner how something went. Bad news stays until it is clicked or other news comes.
+ * @param {string} text
+ * @param {'ok' | 'bad'} [tone]
+ */
+export function notify(text, tone = 'ok') {
+  document.getElementById('notice')?.remove();
+  const note = Object.assign(document.createElement('p'), { id: 'notice', className: `note ${tone}`, textContent: text });
+  note.addEventListener('click', () => note.remove());
+  find('#notices', HTMLElement).append(note);
+  if (tone === 'ok') setTimeout(() => note.remove(), 6000);
+}
+
+/**
+ * Asks before something is destroyed.
+ * @param {string} question names the object
+ * @param {string} detail what will happen
+ * @param {string} answer the label of the button that goes ahead
+ * @returns {Promise<boolean>}
+ */
+export function confirmed(question, detail, answer) {
+  const dialog = find('#confirm', HTMLDialogElement);
+  find('#confirm-question', HTMLElement).textContent = question;
+  find('#confirm-detail', HTMLElement).textContent = detail;
+  find('#confirm-yes', HTMLElement).textContent = answer;
+  dialog.returnValue = '';
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener('close', () => resolve(dialog.returnValue === 'yes'), { once: true }));
+}
+
+/**
+ * Rewrites times in the viewer's zone and language, without the parts that they share with today.
+ * @param {ParentNode} root
+ */
+export function localizeTimes(root) {
+  const now = new Date();
+  for (const element of root.querySelectorAll('time')) {
+    const time = new Date(element.dateTime);
+    const thisYear = time.getFullYear() === now.getFullYear();
+    const format = time.toDateString() === now.toDateString() ? CLOCK : thisYear ? DAY : DATE;
+    element.textContent = format.format(time);
+    element.title = FULL.format(time);
+  }
+}
+
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: 'short' });
+const DAY = new Intl.DateTimeFormat(undefined, { month: 'short', day: 'numeric', hour: 'numeric', minute: '2-digit' });
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium' });
+const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: 'full', timeStyle: 'long' });
