@@ -95,6 +95,7 @@ CREATE TABLE jobs (
     project TEXT NOT NULL,
     -- Name, project and owner in lower case, which SQLite cannot make beyond ASCII.
     search_text TEXT NOT NULL,
+    lower_owner TEXT NOT NULL,
     priority BIGINT NOT NULL,
     cores BIGINT NOT NULL,
     time_limit_seconds BIGINT,

@@ -64,9 +64,15 @@ pub struct Holding {
 }
 
 impl Changes {
-    /// Attempts, output and events never come without a change to their job.
     fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.holdings.is_empty() && self.nodes.is_empty() && self.audit.is_empty()
+        let Self { jobs, tasks, requeued, attempts, output, events, audit, .. } = self;
+        let lengths =
+            [jobs.len(), tasks.len(), requeued.len(), attempts.len(), output.len(), events.len(), audit.len()];
+        lengths == [0; 7] && !self.touches_nodes()
+    }
+
+    fn touches_nodes(&self) -> bool {
+        self.holdings.len() + self.released.len() + self.nodes.len() + self.removed_nodes.len() > 0
     }
 }
 
@@ -90,8 +96,8 @@ impl Store {
 
 impl Write<'_> {
     async fn save_jobs(&mut self, changes: &Changes) -> Result<()> {
-        const FIXED: &str = "key, cluster, id, name, owner_key, owner, account, project, search_text, priority, cores,
-            time_limit_seconds, submitted_at, idempotency_key";
+        const FIXED: &str = "key, cluster, id, name, owner_key, owner, account, project, priority, cores,
+            time_limit_seconds, submitted_at, idempotency_key, search_text, lower_owner";
         const MOVING: &str = "state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, peak_memory_mb,
             held_memory_mb, started_at, ended_at, backend_state";
         let jobs = changes.jobs.iter().map(|(it, backend_state)| {
@@ -99,8 +105,8 @@ impl Write<'_> {
             let idempotency_key = changes.submitted.get(&it.key).and_then(|new| new.idempotency_key.as_ref());
             #[rustfmt::skip]
             let row = values![
-                it.key, it.cluster, it.id, it.name, it.owner_key, it.owner, it.account, it.project, search_text, it.priority,
-                it.cores, it.time_limit_seconds, it.submitted_at, idempotency_key,
+                it.key, it.cluster, it.id, it.name, it.owner_key, it.owner, it.account, it.project, it.priority,
+                it.cores, it.time_limit_seconds, it.submitted_at, idempotency_key, search_text, it.owner.to_lowercase(),
                 it.state, it.reason, it.last_error, json(&it.subtasks), it.cores_in_use, it.nodes, it.usage.cpu_ms,
                 it.usage.core_ms, it.usage.peak_memory_mb, it.usage.held_memory_mb, it.started_at, it.ended_at, backend_state,
             ];
@@ -164,7 +170,7 @@ impl Write<'_> {
         for key in removed_nodes {
             sql!("DELETE FROM nodes WHERE key = ?", key).run(&mut self.tx).await?;
         }
-        if holdings.len() + released.len() + nodes.len() + removed_nodes.len() > 0 {
+        if changes.touches_nodes() {
             self.topics.push(Topic::Nodes);
         }
         Ok(())

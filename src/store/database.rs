@@ -90,6 +90,7 @@ fn pool(is_sqlite: bool, size: u32) -> AnyPoolOptions {
 
 /// Also makes the file, so that it is private from its first byte.
 fn sqlite_url(file: &Path) -> Result<String> {
+    ensure!(file.to_str().is_some(), "SQLite cannot open {}, whose path is not valid UTF-8", file.display());
     if !file.exists() {
         let made = std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(file);
         made.with_context(|| format!("cannot create {}", file.display()))?;

@@ -99,7 +99,7 @@ impl Store {
             JobSort::Id => &[By::Number("key")],
             // It begins with the name, in lower case.
             JobSort::Name => &[By::Text("search_text"), By::Number("key")],
-            JobSort::Owner => &[By::Text("owner"), By::Number("key")],
+            JobSort::Owner => &[By::Text("lower_owner"), By::Number("key")],
             JobSort::State => &[By::Text("state"), By::Number("key")],
             JobSort::Priority => &[By::Number("priority"), By::Number("key")],
         };

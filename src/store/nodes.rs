@@ -53,7 +53,7 @@ impl Store {
             .and("LOWER(name) LIKE ? ESCAPE '!'", filter.q.as_deref().map(str::trim).map(containing))
             .and("state = ?", filter.state)
             .and("health = ?", filter.health)
-            .and("',' || node_groups || ',' LIKE ? ESCAPE '!'", group);
+            .and("',' || LOWER(node_groups) || ',' LIKE ? ESCAPE '!'", group);
         let order = Order { by: &[By::Text("sort_name"), By::Number("key")], descending: false };
         found.page(self.readers(), order, paging, node).await
     }

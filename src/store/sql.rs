@@ -115,6 +115,8 @@ pub fn overwriting(key: &str, columns: &str) -> String {
 
 /// A pattern for `LIKE ? ESCAPE '!'` that finds `text` anywhere, in lower case.
 pub fn containing(text: &str) -> String {
+    // SQLite refuses a very long pattern, and nothing that is searched is as long as this.
+    let text: String = text.chars().take(1000).collect();
     format!("%{}%", text.to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }
 

@@ -1,1 +1,0 @@
-//! Every statement, on SQLite and, under the feature `lab`, on PostgreSQL.

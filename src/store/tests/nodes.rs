@@ -1,0 +1,142 @@
+use super::*;
+use crate::model::AllocationKey;
+use crate::model::node::{Health, Node, NodeFacts, NodeRole, NodeState, Reading};
+use crate::store::changes::Holding;
+use crate::store::jobs::JobFilter;
+use crate::store::nodes::{Admission, NodeFilter};
+
+on_each_database! {
+    a_node_is_known_by_its_name_and_its_key_until_it_is_removed,
+    nodes_are_filtered_and_come_in_natural_order,
+    what_jobs_hold_adds_up,
+    join_tokens_last_until_they_are_cleared_away,
+}
+
+fn node(name: &str) -> Node {
+    Node {
+        key: Default::default(),
+        cluster: "main".into(),
+        name: name.into(),
+        state: NodeState::Online,
+        reason: String::new(),
+        health: Health::Ok,
+        roles: vec![NodeRole::Compute],
+        groups: Vec::new(),
+        address: "127.0.0.1".into(),
+        facts: NodeFacts { cores: 8, memory_mb: 1 << 33, ..Default::default() },
+        reading: Reading::default(),
+        cores_in_use: 0,
+        memory_in_use_mb: 0,
+        joined_at: at(1),
+        seen_at: at(2),
+    }
+}
+
+/// Its name serves as its public key.
+async fn add(lab: &Lab, node: Node) -> Result<Option<Node>> {
+    let mut write = lab.write().await?;
+    let key = write.add_node(&node, node.name.as_bytes()).await?;
+    write.commit().await?;
+    Ok(key.map(|key| Node { key, ..node }))
+}
+
+async fn a_node_is_known_by_its_name_and_its_key_until_it_is_removed(lab: Lab) -> Result<()> {
+    let added = add(&lab, node("Cn1")).await?.unwrap();
+    assert!(add(&lab, node("cN1")).await?.is_none());
+    assert!(add(&lab, Node { cluster: "other".into(), ..node("Cn1") }).await?.is_none(), "the public key is taken");
+    assert_same(lab.node("main", "CN1").await?, Some(&added));
+
+    let changed = Node {
+        state: NodeState::Draining,
+        reason: "fan".into(),
+        health: Health::Lost,
+        roles: vec![NodeRole::Compute, NodeRole::Login],
+        groups: vec!["a".into(), "b".into()],
+        reading: Reading { load: 0.5, memory_used_mb: 7 },
+        seen_at: at(9),
+        ..added
+    };
+    lab.apply(&Changes { nodes: vec![changed.clone()], ..Default::default() }).await?;
+    assert_same(lab.node_with_public_key(b"Cn1").await?, Some(&changed));
+    assert_same(lab.all_nodes("main").await?, [&changed]);
+
+    lab.apply(&Changes { removed_nodes: vec![changed.key], ..Default::default() }).await?;
+    assert!(lab.node_by_key(changed.key).await?.is_none() && lab.node_with_public_key(b"Cn1").await?.is_none());
+    assert!(add(&lab, node("Cn1")).await?.unwrap().key > changed.key, "keys are never reused");
+    Ok(())
+}
+
+async fn nodes_are_filtered_and_come_in_natural_order(lab: Lab) -> Result<()> {
+    let login = |name| Node { roles: vec![NodeRole::Login], ..node(name) };
+    for node in [
+        Node { groups: vec!["GPU".into(), "big".into()], ..node("cn10") },
+        Node { groups: vec!["gpu2".into(), "big".into()], ..node("CN2") },
+        Node { health: Health::Lost, ..node("cn1") },
+        Node { state: NodeState::Unapproved, ..login("login_2") },
+        login("login1"),
+    ] {
+        add(&lab, node).await?;
+    }
+    for (query, expected) in [
+        ("q=Cn", &["cn1", "CN2", "cn10"][..]),
+        ("q=_", &["login_2"]),
+        ("state=online&health=ok", &["CN2", "cn10", "login1"]),
+        ("group=GPU", &["cn10"]),
+        ("group=big", &["CN2", "cn10"]),
+        ("group=%25", &[]),
+        ("state=online", &["cn1", "CN2", "cn10", "login1"]),
+    ] {
+        let filter: NodeFilter = serde_urlencoded::from_str(query)?;
+        let found = walk(async |page| lab.nodes(Some("main"), &filter, page).await).await?;
+        assert_eq!(Vec::from_iter(found.iter().map(|node| &node.name)), expected, "{query}");
+    }
+    assert_eq!(Vec::from_iter(lab.login_nodes("main").await?.iter().map(|node| &node.name)), ["login1"]);
+    assert_eq!(lab.node_groups(None).await?, ["GPU", "big", "gpu2"]);
+    let tallies = lab.node_tallies(Some("main")).await?;
+    let tallies = Vec::from_iter(tallies.iter().map(|it| (it.state.as_str(), it.health.as_str(), it.nodes, it.cores)));
+    assert_eq!(tallies, [("online", "lost", 1, 8), ("online", "ok", 3, 16), ("unapproved", "ok", 1, 0)]);
+    Ok(())
+}
+
+async fn what_jobs_hold_adds_up(lab: Lab) -> Result<()> {
+    let (cn1, cn2) = (add(&lab, node("cn1")).await?.unwrap().key, add(&lab, node("cn2")).await?.unwrap().key);
+    let jobs = [lab.new_job(&lab.user("user1").await?, "one"), lab.new_job(&lab.user("user2").await?, "two")];
+    let holding = |key, job: &Job, node, cores| Holding {
+        key: AllocationKey(key),
+        job: job.key,
+        node,
+        cores,
+        memory_mb: 100,
+        backend_state: "{}".into(),
+    };
+    assert_eq!(lab.held(None).await?, (0, 0));
+    let holdings = vec![holding(7, &jobs[0], cn1, 1), holding(8, &jobs[1], cn1, 2), holding(9, &jobs[1], cn2, 4)];
+    lab.apply(&Changes { holdings, ..submitting(&jobs) }).await?;
+    lab.apply(&Changes { holdings: vec![holding(7, &jobs[0], cn1, 3)], ..Default::default() }).await?;
+    assert_eq!(lab.held(Some("main")).await?, (9, 300));
+    assert_eq!(lab.node_by_key(cn1).await?.map(|it| (it.cores_in_use, it.memory_in_use_mb)), Some((5, 200)));
+    assert_eq!(lab.owner_of_work_on(cn2, "user2").await?.as_deref(), Some("user2"));
+    assert_eq!(lab.owner_of_work_on(cn2, "user1").await?, None);
+    let on_cn2 = JobFilter { node: Some("CN2".into()), ..Default::default() };
+    assert_same(lab.jobs(None, None, &on_cn2, &Paging::default()).await?.items, &jobs[1..]);
+
+    lab.apply(&Changes { released: vec![AllocationKey(8), AllocationKey(9)], ..Default::default() }).await?;
+    let left = Vec::from_iter(lab.holdings("main").await?.iter().map(|it| (it.key.0, it.job, it.node, it.cores)));
+    assert_eq!(left, [(7, jobs[0].key, cn1, 3)]);
+    Ok(())
+}
+
+async fn join_tokens_last_until_they_are_cleared_away(lab: Lab) -> Result<()> {
+    let (state, roles) = (NodeState::Offline, vec![NodeRole::Login]);
+    let mut write = lab.write().await?;
+    for (secret, expires_at) in [("old", at(1)), ("new", at(3))] {
+        let admission = Admission { cluster: "main".into(), state, roles: roles.clone(), expires_at };
+        write.add_join_token(secret, &admission).await?;
+    }
+    write.remove_join_tokens(at(2)).await?;
+    write.commit().await?;
+    assert!(lab.admission("old").await?.is_none());
+    let found = lab.admission("new").await?.unwrap();
+    assert_eq!((found.cluster.as_str(), found.state, found.roles, found.expires_at), ("main", state, roles, at(3)));
+    Ok(())
+}
