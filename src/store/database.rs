@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sqlx::any::AnyPoolOptions;
-use sqlx::{Any, AnyPool, AssertSqlSafe, Executor, Transaction};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor, Transaction};
 
 use super::sql::sql;
 
 const READERS: u32 = 8;
+/// For a connection.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Tables that are migrated together. A released migration never changes.
 pub struct Schema {
@@ -39,8 +41,11 @@ impl Database {
             None => (sqlite_url(&file)?, file.display().to_string(), true),
         };
         let opened = async {
-            // A pool would retry a refused connection until its time is up, and then not say why.
-            sqlx::Connection::close(<sqlx::AnyConnection as sqlx::Connection>::connect(&url).await?).await?;
+            // A pool would retry a connection that fails until its time is up, and then not say why.
+            let trial = tokio::time::timeout(PATIENCE, AnyConnection::connect(&url));
+            let mut trial = trial.await.ok().context("it does not answer")??;
+            prepare(&mut trial, is_sqlite).await?;
+            trial.close().await?;
             let readers = pool(is_sqlite, READERS).idle_timeout(Duration::from_secs(30)).connect_lazy(&url)?;
             let database = Self { readers, writer: pool(is_sqlite, 1).connect_lazy(&url)?, is_sqlite };
             database.migrate(schema).await?;
@@ -78,14 +83,16 @@ impl Database {
 }
 
 fn pool(is_sqlite: bool, size: u32) -> AnyPoolOptions {
-    let options = AnyPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(15));
-    options.test_before_acquire(!is_sqlite).after_connect(move |connection, _| {
-        let setup = match is_sqlite {
-            true => "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
-            false => "SET client_min_messages = warning",
-        };
-        Box::pin(async move { connection.execute(setup).await.map(drop) })
-    })
+    let options = AnyPoolOptions::new().max_connections(size).acquire_timeout(PATIENCE);
+    options.test_before_acquire(!is_sqlite).after_connect(move |connection, _| Box::pin(prepare(connection, is_sqlite)))
+}
+
+async fn prepare(connection: &mut AnyConnection, is_sqlite: bool) -> sqlx::Result<()> {
+    let setup = match is_sqlite {
+        true => "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
+        false => "SET client_min_messages = warning",
+    };
+    connection.execute(setup).await.map(drop)
 }
 
 /// Also makes the file, so that it is private from its first byte.
