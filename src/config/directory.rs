@@ -27,6 +27,13 @@ pub struct DirectoryConfig {
     pub user_filter: Option<String>,
     #[serde(default = "five_seconds")]
     pub timeout: SignedDuration,
+    /// How long what the directory said of someone is believed.
+    #[serde(default = "one_minute")]
+    pub recheck_after: SignedDuration,
+}
+
+fn one_minute() -> SignedDuration {
+    SignedDuration::from_mins(1)
 }
 
 fn five_seconds() -> SignedDuration {
@@ -78,6 +85,7 @@ impl DirectoryConfig {
             "directory.bind_dn and directory.bind_password_file go together: set both or neither"
         );
         ensure!(self.timeout.is_positive(), "directory.timeout must be more than zero");
+        ensure!(!self.recheck_after.is_negative(), "directory.recheck_after must not be negative");
         for role in Role::ALL {
             ensure!(
                 roles.groups(*role).iter().all(|group| !group.trim().is_empty()),

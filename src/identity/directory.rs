@@ -17,8 +17,10 @@ use super::dn::Dn;
 use crate::config::directory::{DirectoryConfig, DirectoryKind, RoleGroups};
 use crate::config::read_secret;
 use crate::model::person::{Role, complete_roles};
+use crate::model::shorten;
 
 const MAX_LOGIN_BYTES: usize = 256;
+const MAX_DISPLAY_NAME_CHARS: usize = 200;
 const PASSWORD_POLICY: &str = "1.3.6.1.4.1.42.2.27.8.5.1";
 
 // Result codes, from RFC 4511.
@@ -117,6 +119,11 @@ impl Directory {
         Ok(Self { config: config.clone(), roles: roles.clone(), tls, bind_password, login_attribute, user_filter })
     }
 
+    /// How long what it said of someone is believed.
+    pub fn recheck_after(&self) -> std::time::Duration {
+        self.config.recheck_after.unsigned_abs()
+    }
+
     pub async fn find(&self, login: &str) -> Result<Option<Entry>, Unavailable> {
         if login.trim().is_empty() || login.len() > MAX_LOGIN_BYTES {
             return Ok(None);
@@ -130,7 +137,7 @@ impl Directory {
                 return Ok(None);
             }
             let display_name = values(&person, "displayName").chain(values(&person, "cn")).next();
-            let display_name = display_name.unwrap_or(&name).clone();
+            let display_name = shorten(display_name.unwrap_or(&name), MAX_DISPLAY_NAME_CHARS);
             let roles = self.roles_of(&mut ldap, &person, &name).await?;
             Ok(Some(Entry { name, display_name, roles, dn: person.dn }))
         })

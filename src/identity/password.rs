@@ -15,12 +15,17 @@ const MAX_HASHES_AT_ONCE: usize = 2;
 /// one for each thread, which would leave the head several times its size after a few sign-ins.
 const MEMORY_KIB: u32 = 46 * 1024;
 
+/// Whether anyone could have it as a password. A server written in C may stop at a NUL, and see an empty one.
+pub fn is_possible(password: &str) -> bool {
+    !password.contains('\0') && password.chars().count() <= *PASSWORD_CHARS.end()
+}
+
 pub fn check_strength(password: &str) -> Result<(), Invalid> {
-    if PASSWORD_CHARS.contains(&password.chars().count()) {
+    if PASSWORD_CHARS.contains(&password.chars().count()) && is_possible(password) {
         return Ok(());
     }
     let (least, most) = PASSWORD_CHARS.into_inner();
-    Err(Invalid::new("password", format!("The password must have {least} to {most} characters.")))
+    Err(Invalid::new("password", format!("The password must have {least} to {most} characters, and no NUL.")))
 }
 
 pub async fn hash(password: String) -> anyhow::Result<String> {
