@@ -97,7 +97,6 @@ fn become_role() -> io::Result<()> {
     let mut text = Vec::new();
     channel.read_to_end(&mut text)?;
     let launch: Launch = serde_json::from_slice(&text)?;
-    let oom_counter = launch.cgroup.as_ref().and_then(Cgroup::oom_counter);
     let account = match assume(&launch) {
         Ok(account) => account,
         Err(refusal) => return channel.write_all(refusal.as_bytes()),
@@ -105,7 +104,7 @@ fn become_role() -> io::Result<()> {
     process::seal(if matches!(launch.role, Role::Worker) { c"nh-worker" } else { c"nh-keeper" })?;
     drop((channel, text));
     match launch.role {
-        Role::Keeper(charter) => keeper::serve(*charter, account, listener, spool.into(), oom_counter),
+        Role::Keeper(charter) => keeper::serve(*charter, account, listener, spool.into(), launch.cgroup),
         Role::Worker => worker::serve(account, launch.node, listener),
     }
 }

@@ -66,6 +66,9 @@ struct Agent {
 
 /// Runs until SIGTERM or SIGINT, and leaves keepers and workers running.
 pub fn run(options: Options) -> anyhow::Result<()> {
+    options.hide_join_token()?;
+    // Users must get through to the socket, and their jobs must see their own cgroups.
+    rustix::process::umask(0o022.into());
     if options.exit_with_stdin {
         std::thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -124,7 +127,7 @@ async fn claim_folder(data: &Path) -> anyhow::Result<File> {
     let unusable = || format!("cannot use {} as the data folder", data.display());
     DirBuilder::new().recursive(true).mode(0o711).create(data).with_context(unusable)?;
     let folder = data.metadata().with_context(unusable)?;
-    if account::is_root() && (folder.uid() != 0 || folder.mode() & 0o002 != 0) {
+    if account::is_root() && (folder.uid() != 0 || folder.mode() & 0o022 != 0) {
         bail!("{}: an agent with root needs a folder that only root can change", unusable());
     }
     for private in ["allocations", "workers"] {

@@ -1,6 +1,8 @@
 //! The flags of `nodehouse agent`, which go before its settings file, and where its files are by default.
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, bail};
 
@@ -10,6 +12,7 @@ use crate::model::units;
 
 const SYSTEM_CONFIG: &str = "/etc/nodehouse/agent.toml";
 const SYSTEM_DATA: &str = "/var/lib/nodehouse-agent";
+const JOIN_VARIABLE: &str = "NODEHOUSE_JOIN";
 const SOCKET_NAME: &str = "agent.sock";
 
 #[derive(clap::Args)]
@@ -18,7 +21,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Join token, from the Nodes page; needed only the first time
-    #[arg(long, value_name = "TOKEN", env = "NODEHOUSE_JOIN", hide_env_values = true)]
+    #[arg(long, value_name = "TOKEN", env = JOIN_VARIABLE, hide_env_values = true)]
     pub(super) join: Option<String>,
     /// The head's address for agents; may be repeated, and is remembered from the join
     #[arg(long = "head", value_name = "HOST:PORT")]
@@ -47,6 +50,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// Every account can read a process's arguments, so a token among them moves to the environment.
+    /// That takes running this program again, in the same process.
+    pub(super) fn hide_join_token(&self) -> anyhow::Result<()> {
+        let mut args: Vec<_> = std::env::args_os().collect();
+        let flag = args.iter().position(|arg| arg == "--join" || arg.as_encoded_bytes().starts_with(b"--join="));
+        let Some((at, token)) = flag.zip(self.join.as_ref()) else { return Ok(()) };
+        if args.remove(at) == "--join" {
+            args.remove(at);
+        }
+        let error =
+            Command::new(std::env::current_exe()?).arg0(&args[0]).args(&args[1..]).env(JOIN_VARIABLE, token).exec();
+        Err(error).context("cannot run this program again to hide the join token")
+    }
+
     pub(super) fn settings(&self) -> anyhow::Result<AgentConfig> {
         let file = self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|file| file.exists()));
         let mut config = file.map(AgentConfig::load).transpose()?.unwrap_or_default();

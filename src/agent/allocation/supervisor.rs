@@ -22,7 +22,7 @@ use crate::agent::os::machine::uptime_ms;
 use crate::agent::os::tree::Tree;
 use crate::agent::os::{cause, socket};
 use crate::link::control::ToHead;
-use crate::link::work::{Assignment, Ending, Limits, Usage};
+use crate::link::work::{Assignment, Ending, Usage};
 use crate::model::GrantKey;
 
 /// For the keeper to confirm that it starts nothing more, before TERM goes round all the same.
@@ -53,15 +53,14 @@ pub struct Supervisor {
     /// What was sent to an adopted keeper that has started nothing. It may be a launcher that lost
     /// its agent halfway, and then its successor needs these.
     unproven: Option<Vec<Assignment>>,
-    /// The limits to be, and whether the cgroup has taken them.
-    limits: (Limits, bool),
+    /// Whether the cgroup has taken the journal's limits.
+    is_limited: bool,
     is_forgotten: bool,
 }
 
 impl Supervisor {
     pub fn new(agent: Rc<Agent>, journal: Journal, inbox: UnboundedReceiver<Command>, usage: Rc<Cell<Usage>>) -> Self {
         Self {
-            limits: (journal.charter.allocation.limits, true),
             agent,
             journal,
             inbox,
@@ -76,6 +75,7 @@ impl Supervisor {
             keeper_left_nothing: false,
             last_grant: None,
             unproven: None,
+            is_limited: false,
             is_forgotten: false,
         }
     }
@@ -112,6 +112,8 @@ impl Supervisor {
         if self.keeper_seen {
             self.channel = socket::connect(&self.journal.socket()).await.ok().map(Channel::new);
         }
+        // On v2, systemd wipes the limits when it starts the agent's service again.
+        self.apply_limits().await;
     }
 
     /// Until it begins to close.
@@ -136,8 +138,8 @@ impl Supervisor {
                     self.close(Ending::Refused(why), 0);
                 }
             } else {
-                let oom_counter = self.journal.state.cgroup.as_ref().and_then(|cgroup| cgroup.oom_counter());
-                self.close(Ending::KeeperDied { out_of_memory: oom_counter.is_some_and(|it| it.kills() > 0) }, 0);
+                let out_of_memory = self.journal.state.cgroup.as_ref().is_some_and(|cgroup| cgroup.oom_kills() > 0);
+                self.close(Ending::KeeperDied { out_of_memory }, 0);
             }
         }
     }
@@ -147,8 +149,9 @@ impl Supervisor {
         let cgroup = self.journal.state.cgroup.clone();
         if let Some(cgroup) = &cgroup {
             cgroup.create()?;
-            cgroup.limit(self.limits.0)?;
+            cgroup.limit(self.journal.state.limits)?;
         }
+        self.is_limited = true;
         let spool = self.reports.open(&self.journal.spool())?;
         let listener = socket::listen(&self.journal.socket())?;
         let mut channel = Channel::new(socket::connect(&self.journal.socket()).await?);
@@ -267,7 +270,8 @@ impl Supervisor {
             }
             Command::Committed(to) => self.commit(to),
             Command::Limit(limits) => {
-                self.limits = (limits, false);
+                (self.journal.state.limits, self.is_limited) = (limits, false);
+                self.save();
                 self.apply_limits().await;
             }
             Command::Assign(assignment) => self.assign(assignment),
@@ -345,8 +349,9 @@ impl Supervisor {
 
     /// A limit below what is still in use is tried again at each heartbeat.
     async fn apply_limits(&mut self) {
-        if let (limits, false) = self.limits {
-            self.limits.1 = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
+        if !self.is_limited && self.journal.state.ending.is_none() {
+            let limits = self.journal.state.limits;
+            self.is_limited = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
         }
     }
 

@@ -24,7 +24,7 @@ use self::files::SharedFiles;
 use self::spool::Spool;
 pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
 use super::os::account::Account;
-use super::os::cgroup::OomCounter;
+use super::os::cgroup::Cgroup;
 use super::os::process;
 use crate::link::frame;
 use crate::link::work::{Allocation, Assignment};
@@ -76,7 +76,7 @@ struct Job {
     spool: Spool,
     base: OnceLock<Base>,
     shared_files: SharedFiles,
-    oom_counter: Option<OomCounter>,
+    cgroup: Option<Cgroup>,
     stopping: AtomicBool,
     running: AtomicUsize,
 }
@@ -99,7 +99,7 @@ pub fn serve(
     account: Account,
     listener: UnixListener,
     spool: File,
-    oom_counter: Option<OomCounter>,
+    cgroup: Option<Cgroup>,
 ) -> io::Result<()> {
     process::adopt_orphans()?;
     // A slot that panicked would leave its grant open for ever, whereas a dead keeper is reported.
@@ -110,7 +110,7 @@ pub fn serve(
         spool: Spool::new(spool),
         base: OnceLock::new(),
         shared_files: SharedFiles::default(),
-        oom_counter,
+        cgroup,
         stopping: AtomicBool::new(false),
         running: AtomicUsize::new(0),
     };

@@ -15,6 +15,7 @@ use super::files::{OutputFile, Sharing};
 use super::output::KeptOutput;
 use super::program::Program;
 use crate::agent::os::cause;
+use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::process::{Child, Exit};
 use crate::link::work::{Grant, Record};
 use crate::model::attempt::Outcome;
@@ -109,7 +110,7 @@ impl Slot<'_> {
     }
 
     fn oom_kills(&self) -> u64 {
-        self.job.oom_counter.as_ref().map_or(0, |counter| counter.kills())
+        self.job.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
     /// The kernel counts kills for the whole job. One is laid to a failed run that was killed itself,

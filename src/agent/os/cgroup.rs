@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -101,7 +100,8 @@ impl Cgroup {
 
     /// Fails while a process is in it.
     pub fn remove(&self) -> io::Result<()> {
-        let removals: Vec<_> = self.folders().filter(|folder| folder.exists()).map(fs::remove_dir).collect();
+        let groups = self.folders().filter(|folder| folder.exists()).flat_map(|folder| with_subgroups(folder));
+        let removals: Vec<_> = groups.map(fs::remove_dir).collect();
         removals.into_iter().collect()
     }
 
@@ -141,8 +141,15 @@ impl Cgroup {
         with_swap()
     }
 
+    /// Before the final kill, so that no process escapes it by forking.
+    pub fn forbid_new_processes(&self) {
+        let _ = self.pids.as_ref().map(|pids| write(pids, "pids.max", 0));
+    }
+
     pub fn processes(&self) -> Vec<i32> {
-        read(&self.memory, "cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect()
+        let lists: String = with_subgroups(&self.memory).iter().map(|group| read(group, "cgroup.procs")).collect();
+        // v2 lists a process of another pid namespace as 0.
+        lists.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid > 0).collect()
     }
 
     pub fn usage(&self) -> Usage {
@@ -157,21 +164,18 @@ impl Cgroup {
         Usage { cpu_ms: cpu_us.unwrap_or(0) / 1000, peak_memory_mb: bytes.unwrap_or(0).div_ceil(1 << 20) }
     }
 
-    pub fn oom_counter(&self) -> Option<OomCounter> {
+    /// How many of its processes the kernel has killed for want of memory. Any account can read this.
+    pub fn oom_kills(&self) -> u64 {
         let file = if self.unified { "memory.events" } else { "memory.oom_control" };
-        File::open(self.memory.join(file)).ok().map(OomCounter)
+        figure(&read(&self.memory, file), "oom_kill").unwrap_or(0)
     }
 }
 
-/// How many of a group's processes the kernel has killed for want of memory.
-pub struct OomCounter(File);
-
-impl OomCounter {
-    pub fn kills(&self) -> u64 {
-        let mut text = [0; 256];
-        let length = self.0.read_at(&mut text, 0).unwrap_or(0);
-        figure(&String::from_utf8_lossy(&text[..length]), "oom_kill").unwrap_or(0)
-    }
+/// Innermost first. A job of the agent's own account can make subgroups, as container runtimes do.
+fn with_subgroups(group: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    let subgroups = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    subgroups.flat_map(|entry| with_subgroups(&entry.path())).chain([group.to_owned()]).collect()
 }
 
 fn read(folder: &Path, file: &str) -> String {
@@ -245,6 +249,6 @@ mod tests {
         assert!(group.limit(Limits { cores: 1, memory_mb: 50 }).is_err());
         assert_eq!(limits.map(|name| read(&folder, name)), ["100000 100000", "1073741824", "0", "4096"]);
         assert_eq!(group.usage(), Usage { cpu_ms: 2500, peak_memory_mb: 200 });
-        assert_eq!(group.oom_counter().unwrap().kills(), 2);
+        assert_eq!(group.oom_kills(), 2);
     }
 }

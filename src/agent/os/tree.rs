@@ -104,6 +104,9 @@ pub struct Tree {
 impl Tree {
     /// Signals every process but the keeper, and says how many there were.
     pub fn signal(&self, signals: &[Signal]) -> usize {
+        if signals.contains(&Signal::KILL) {
+            self.cgroup.iter().for_each(Cgroup::forbid_new_processes);
+        }
         let mut pids = match &self.cgroup {
             Some(cgroup) => cgroup.processes(),
             None => self.members(&Status::all()).iter().filter(|it| !it.ended).map(|it| it.id.pid).collect(),
