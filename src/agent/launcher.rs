@@ -1,12 +1,13 @@
 //! The one place where root becomes a user. The agent starts this program afresh, so that nothing of
-//! its memory comes along; the new process enters the cgroup, changes user, and is then the keeper or worker.
+//! its memory comes along; the new process enters the cgroup, changes user, and is then the keeper,
+//! worker or terminal.
 //!
 //! It inherits a socket to the agent as descriptor 0, a keeper's spool as 1, and the socket to listen on as 2.
 //! It does nothing until it has read a whole [`Launch`], and answers only to refuse.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
@@ -18,7 +19,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::os::account::{Account, Policy};
 use super::os::cgroup::Cgroup;
 use super::os::tree::ProcessId;
-use super::os::{cause, process};
+use super::os::{cause, pam, process};
+use super::terminal::{self, Login};
 use super::{keeper, worker};
 
 /// For the account's look-up, which may go to a directory.
@@ -38,6 +40,7 @@ pub struct Launch {
 pub enum Role {
     Keeper(Box<keeper::Charter>),
     Worker,
+    Terminal(terminal::Charter),
 }
 
 /// A launcher that waits to be told what to become. If this is dropped, or the agent dies, it exits.
@@ -97,21 +100,37 @@ fn become_role() -> io::Result<()> {
     let mut text = Vec::new();
     channel.read_to_end(&mut text)?;
     let launch: Launch = serde_json::from_slice(&text)?;
-    let account = match assume(&launch) {
-        Ok(account) => account,
+    let (account, session) = match assume(&launch, &[channel.as_raw_fd(), listener.as_raw_fd()]) {
+        Ok(assumed) => assumed,
         Err(refusal) => return channel.write_all(refusal.as_bytes()),
     };
-    process::seal(if matches!(launch.role, Role::Worker) { c"nh-worker" } else { c"nh-keeper" })?;
-    drop((channel, text));
+    drop(text);
+    let launched = |name, channel: UnixStream| process::seal(name).map(|()| drop(channel));
     match launch.role {
-        Role::Keeper(charter) => keeper::serve(*charter, account, listener, spool.into(), launch.cgroup),
-        Role::Worker => worker::serve(account, launch.node, listener),
+        Role::Keeper(charter) => {
+            launched(c"nh-keeper", channel)?;
+            keeper::serve(*charter, account, listener, spool.into(), launch.cgroup)
+        }
+        Role::Worker => launched(c"nh-worker", channel).and_then(|()| worker::serve(account, launch.node, listener)),
+        Role::Terminal(charter) => match Login::start(&charter, &account, &launch.node, session) {
+            Ok(login) => launched(c"nh-terminal", channel).and_then(|()| terminal::serve(&charter, login, listener)),
+            Err(refusal) => channel.write_all(refusal.as_bytes()),
+        },
     }
 }
 
-fn assume(launch: &Launch) -> Result<Account, String> {
-    let Launch { account, policy, node, cgroup, .. } = launch;
+fn assume(launch: &Launch, sockets: &[RawFd]) -> Result<(Account, pam::Session), String> {
+    let Launch { account, policy, node, cgroup, role } = launch;
     let entered = cgroup.iter().try_for_each(Cgroup::enter);
     entered.map_err(|error| format!("The job could not enter its cgroup on {node}: {}.", cause(&error)))?;
-    Account::assume(account, policy, node, std::env::var_os("HOME").map(PathBuf::from).as_deref())
+    let mut session = pam::Session::default();
+    let apply_pam = || {
+        if let Role::Terminal(terminal::Charter { pam_service: Some(service), remote_host, .. }) = role {
+            session = pam::open_session(service, account, remote_host, sockets)
+                .map_err(|why| format!("The login rules of {node} refuse {account}: {}.", why.trim_end_matches('.')))?;
+        }
+        Ok(())
+    };
+    let agent_home = std::env::var_os("HOME").map(PathBuf::from);
+    Ok((Account::assume(account, policy, node, agent_home.as_deref(), apply_pam)?, session))
 }

@@ -10,6 +10,8 @@ mod local;
 mod options;
 mod os;
 mod session;
+mod shells;
+mod terminal;
 mod worker;
 mod workers;
 
@@ -61,6 +63,7 @@ struct Agent {
     head: RefCell<Option<UnboundedSender<ToHead>>>,
     allocations: Allocations,
     workers: workers::Workers,
+    shells: shells::Shells,
     calls: local::Calls,
 }
 
@@ -130,7 +133,7 @@ async fn claim_folder(data: &Path) -> anyhow::Result<File> {
     if account::is_root() && (folder.uid() != 0 || folder.mode() & 0o022 != 0) {
         bail!("{}: an agent with root needs a folder that only root can change", unusable());
     }
-    for private in ["allocations", "workers"] {
+    for private in ["allocations", "workers", "shells"] {
         DirBuilder::new().recursive(true).mode(0o700).create(data.join(private)).with_context(unusable)?;
     }
     let lock = File::options().append(true).create(true).mode(0o600).open(data.join("agent.lock"));
@@ -192,6 +195,7 @@ impl Agent {
             head: RefCell::default(),
             allocations: Allocations::new(data.join("allocations")),
             workers: workers::Workers::new(data.join("workers")),
+            shells: shells::Shells { folder: data.join("shells"), pam_service: config.pam_service },
             calls: local::Calls::default(),
         })
     }

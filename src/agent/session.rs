@@ -14,7 +14,7 @@ use super::allocation::Command;
 use super::dial::{self, Connection};
 use super::identity::{Identity, Membership};
 use super::os::machine;
-use super::{Agent, workers};
+use super::{Agent, shells, workers};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
 use crate::link::join::JoinToken;
 use crate::link::streams::{Acceptor, Purpose, Stream};
@@ -229,6 +229,7 @@ async fn accept_streams(agent: Rc<Agent>, mut acceptor: Acceptor<Connection>) ->
 async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {
     match frame::read(&mut stream, frame::SMALL_BYTES).await? {
         Purpose::Worker { account } => workers::relay(&agent, &account, stream).await?,
+        Purpose::Shell(request) => shells::serve(&agent, request, stream).await?,
         Purpose::LocalCall { call } => agent.calls.answer(call, stream),
         Purpose::Control => {}
     }

@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use super::launcher::{Launch, Launcher, Role};
 use super::os::{cause, socket};
 use super::{Agent, worker};
-use crate::link::secret;
 use crate::link::streams::Stream;
 use crate::link::worker::{Fault, FaultKind};
+use crate::link::{frame, secret};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(20);
-/// For the head to read a refusal and hang up.
+/// For the head to read an answer and hang up.
 const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -49,11 +49,17 @@ pub async fn relay(agent: &Agent, account: &str, mut stream: Stream) -> io::Resu
             tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut worker, BUFFER_BYTES, BUFFER_BYTES).await?;
         }
         Err(fault) => {
-            worker::refuse(&mut stream, fault).await?;
-            tokio::time::timeout(PARTING_PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+            frame::write(&mut stream, &Err::<(), _>(fault)).await?;
+            part(stream).await?;
         }
     }
     Ok(())
+}
+
+/// Ends a stream without losing what was written to it.
+pub async fn part(mut stream: Stream) -> io::Result<()> {
+    stream.shutdown().await?;
+    tokio::time::timeout(PARTING_PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }
 
 async fn reach(agent: &Agent, account: &str) -> Result<UnixStream, Fault> {
@@ -66,7 +72,7 @@ async fn reach(agent: &Agent, account: &str) -> Result<UnixStream, Fault> {
     let path = agent.workers.folder.join(secret::fingerprint(account));
     let turn = agent.workers.turn(account);
     let _turn = turn.lock().await;
-    match greet(&path).await {
+    match greet(&path, worker::VERSION).await {
         Err(error) if error.kind() != io::ErrorKind::TimedOut => {}
         answer => return answer.map_err(failed),
     }
@@ -74,13 +80,14 @@ async fn reach(agent: &Agent, account: &str) -> Result<UnixStream, Fault> {
     let policy = agent.policy.clone();
     let launch = Launch { account: account.to_owned(), policy, node: node.clone(), cgroup: None, role: Role::Worker };
     launcher.map_err(failed)?.launch(launch).await.map_err(|message| Fault { kind: FaultKind::Denied, message })?;
-    greet(&path).await.map_err(failed)
+    greet(&path, worker::VERSION).await.map_err(failed)
 }
 
-async fn greet(path: &Path) -> io::Result<UnixStream> {
+/// Connects to a worker or a terminal, whose first byte is its version.
+pub async fn greet(path: &Path, version: u8) -> io::Result<UnixStream> {
     let mut worker = socket::connect(path).await?;
     match tokio::time::timeout(GREETING_PATIENCE, worker.read_u8()).await?? {
-        worker::VERSION => Ok(worker),
+        spoken if spoken == version => Ok(worker),
         other => Err(io::Error::other(format!("it speaks version {other}"))),
     }
 }

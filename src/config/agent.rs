@@ -27,6 +27,8 @@ pub struct AgentConfig {
     pub allow_accounts: Vec<String>,
     /// Whether to enforce limits with cgroups where that is possible.
     pub cgroups: bool,
+    /// The PAM service whose account and session rules apply to shells: a name in /etc/pam.d, or an absolute path.
+    pub pam_service: Option<String>,
 }
 
 impl Default for AgentConfig {
@@ -41,6 +43,7 @@ impl Default for AgentConfig {
             min_uid: 1000,
             allow_accounts: Vec::new(),
             cgroups: true,
+            pam_service: None,
         }
     }
 }
@@ -50,6 +53,12 @@ impl AgentConfig {
         let (mut config, folder): (Self, _) = super::read(path)?;
         for path in [&mut config.data_dir, &mut config.socket].into_iter().flatten() {
             *path = folder.join(&*path);
+        }
+        // PAM would silently apply the rules of "other" in its place.
+        let is_there =
+            |service| ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|it| Path::new(it).join(service).is_file());
+        if let Some(service) = config.pam_service.as_ref().filter(|service| !is_there(*service)) {
+            anyhow::bail!("{}: pam_service is {service:?}, but /etc/pam.d has no such file", path.display());
         }
         Ok(config)
     }

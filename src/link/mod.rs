@@ -6,6 +6,7 @@ pub mod frame;
 pub mod join;
 pub mod pki;
 pub mod secret;
+pub mod shell;
 pub mod streams;
 pub mod work;
 pub mod worker;

@@ -24,6 +24,8 @@ pub enum Purpose {
     Control,
     /// Joined to this account's worker; see [`super::worker`].
     Worker { account: String },
+    /// Answered by the agent; see [`super::shell`].
+    Shell(super::shell::ShellRequest),
     /// Joined to the command line that made this [`super::control::ToHead::LocalCall`].
     LocalCall { call: u64 },
 }

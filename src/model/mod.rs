@@ -9,6 +9,7 @@ pub mod person;
 pub mod priority;
 pub mod ranges;
 pub mod settings;
+pub mod shell;
 pub mod spec;
 pub mod sweep;
 pub mod units;

@@ -27,6 +27,9 @@ pub struct State {
     pub deadline: Option<u64>,
     /// On disk before its launcher is told anything, so no keeper runs that is not named here.
     pub keeper: Option<ProcessId>,
+    /// The terminals of shells inside the job. It is not empty if there ever was one.
+    #[serde(default)]
+    pub terminals: Vec<ProcessId>,
     /// Set once it has begun to close.
     pub ending: Option<Ending>,
     pub kill_at: u64,
@@ -52,6 +55,7 @@ impl Journal {
             limits: allocation.limits,
             deadline: allocation.time_left_ms.map(|left| machine::uptime_ms().saturating_add(left)),
             keeper: None,
+            terminals: Vec::new(),
             ending: None,
             kill_at: u64::MAX,
             is_over: false,

@@ -13,10 +13,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::oneshot;
 
 use self::journal::Journal;
 use self::supervisor::Supervisor;
 use super::Agent;
+use super::keeper::Charter;
+use super::os::cgroup::Cgroup;
+use super::os::tree::ProcessId;
 use crate::link::control::ToHead;
 use crate::link::work::{Allocation, Assignment, Ending, Limits, Usage};
 use crate::model::AllocationKey;
@@ -31,6 +35,8 @@ pub enum Command {
     },
     Committed(u64),
     Measure,
+    /// Count this terminal among its processes. There is no answer once it has begun to close.
+    Admit(ProcessId, oneshot::Sender<(Charter, Option<Cgroup>)>),
     /// Kill whatever is left, and delete the folder.
     Forget,
 }
@@ -116,6 +122,12 @@ impl Allocations {
         } else if !self.vanished.borrow().contains(&allocation) {
             agent.tell_head(ToHead::Closed { allocation, ending: Ending::Asked, usage: Usage::default() });
         }
+    }
+
+    pub async fn admit(&self, key: AllocationKey, terminal: ProcessId) -> Option<(Charter, Option<Cgroup>)> {
+        let (reply, answer) = oneshot::channel();
+        self.pass(key, Command::Admit(terminal, reply));
+        answer.await.ok()
     }
 
     pub fn pass(&self, key: AllocationKey, command: Command) {

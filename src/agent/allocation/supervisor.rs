@@ -280,6 +280,13 @@ impl Supervisor {
                 (self.is_forgotten, self.head) = (true, None);
                 self.close(Ending::Asked, 0);
             }
+            Command::Admit(..) if self.journal.state.ending.is_some() => {}
+            Command::Admit(terminal, reply) => {
+                self.journal.state.terminals.retain(|former| former.is_alive());
+                self.journal.state.terminals.push(terminal);
+                self.save();
+                let _ = reply.send((self.journal.charter.clone(), self.journal.state.cgroup.clone()));
+            }
             Command::Measure if self.journal.state.is_over => {}
             Command::Measure => {
                 // A child of the keeper that hangs before its exec holds the socket open.
@@ -358,7 +365,7 @@ impl Supervisor {
     /// Says how many processes there were.
     async fn signal_tasks(&self, signals: &'static [Signal]) -> usize {
         // Taking the keeper's word saves most jobs a walk through /proc.
-        if self.keeper_left_nothing && self.journal.state.cgroup.is_none() {
+        if self.keeper_left_nothing && self.journal.state.cgroup.is_none() && self.journal.state.terminals.is_empty() {
             return 0;
         }
         self.with_tree(|tree| tree.signal(signals)).await
@@ -368,7 +375,8 @@ impl Supervisor {
         let state = &self.journal.state;
         let Some(keeper) = state.keeper.filter(|_| !state.is_over) else { return T::default() };
         let mark = self.journal.charter.mark.clone();
-        let tree = Tree { cgroup: state.cgroup.clone(), keeper, mark, keeper_seen: self.keeper_seen };
+        let terminals = state.terminals.clone();
+        let tree = Tree { cgroup: state.cgroup.clone(), keeper, terminals, mark, keeper_seen: self.keeper_seen };
         tokio::task::spawn_blocking(|| work(tree)).await.unwrap_or_default()
     }
 }

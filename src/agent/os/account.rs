@@ -65,18 +65,28 @@ impl Account {
     /// Makes this process the account's for good. A refusal is a sentence for the user.
     ///
     /// The agent's own account keeps the agent's `$HOME` if it owns that folder, as it would in a shell.
-    pub fn assume(name: &str, policy: &Policy, node: &str, agent_home: Option<&Path>) -> Result<Self, String> {
+    /// `prepare` runs last before privileges are dropped, with the account's groups already set.
+    pub fn assume(
+        name: &str,
+        policy: &Policy,
+        node: &str,
+        agent_home: Option<&Path>,
+        prepare: impl FnOnce() -> Result<(), String>,
+    ) -> Result<Self, String> {
         let user = User::from_name(name)
             .map_err(|error| format!("The account {name} could not be looked up on {node}: {}.", error.desc()))?
             .ok_or_else(|| format!("The account {name} does not exist on {node}. Ask an administrator to add it."))?;
         policy.check(&user.name, user.uid.as_raw(), node)?;
         let is_own = user.uid == Uid::effective();
+        let cannot =
+            |error: nix::Error| format!("The agent on {node} cannot become the account {name}: {}.", error.desc());
         if !is_own {
             let c_name = CString::new(user.name.as_str()).expect("it came from a C string");
-            unistd::initgroups(&c_name, user.gid)
-                .and_then(|()| unistd::setgid(user.gid))
-                .and_then(|()| unistd::setuid(user.uid))
-                .map_err(|error| format!("The agent on {node} cannot become the account {name}: {}.", error.desc()))?;
+            unistd::initgroups(&c_name, user.gid).map_err(cannot)?;
+        }
+        prepare()?;
+        if !is_own {
+            unistd::setgid(user.gid).and_then(|()| unistd::setuid(user.uid)).map_err(cannot)?;
         }
         let is_usable = |home: &&Path| {
             is_own && home.is_absolute() && home.metadata().is_ok_and(|folder| folder.uid() == user.uid.as_raw())

@@ -4,7 +4,9 @@ pub mod account;
 pub mod cgroup;
 pub mod machine;
 pub mod mounts;
+pub mod pam;
 pub mod process;
+pub mod pty;
 pub mod socket;
 pub mod tree;
 

@@ -95,6 +95,8 @@ impl Status {
 pub struct Tree {
     pub cgroup: Option<Cgroup>,
     pub keeper: ProcessId,
+    /// Of shells inside the job. They do not descend from the keeper, and may be on their way into the cgroup.
+    pub terminals: Vec<ProcessId>,
     /// The value of [`MARK_VARIABLE`].
     pub mark: String,
     /// Whether this agent has seen the keeper alive. If not, its session's number may be a stranger's by now.
@@ -111,6 +113,7 @@ impl Tree {
             Some(cgroup) => cgroup.processes(),
             None => self.members(&Status::all()).iter().filter(|it| !it.ended).map(|it| it.id.pid).collect(),
         };
+        pids.extend(self.terminals.iter().filter(|terminal| terminal.is_alive()).map(|terminal| terminal.pid));
         pids.retain(|pid| *pid != self.keeper.pid || ProcessId::of(*pid).is_some_and(|id| id != self.keeper));
         for signal in signals {
             pids.iter().for_each(|pid| send(*pid, *signal));
@@ -138,7 +141,8 @@ impl Tree {
         let keeper_lives = holder.is_some_and(|it| it.id == self.keeper && !it.ended);
         let session_is_ours = holder.map_or(self.keeper_seen, |it| it.id == self.keeper);
         let is_root = |it: &Status| match keeper_lives {
-            true => it.id == self.keeper,
+            _ if self.terminals.contains(&it.id) => true,
+            true => it.id == self.keeper || (!self.terminals.is_empty() && self.is_marked(it.id.pid)),
             false => (session_is_ours && it.session == self.keeper.pid) || self.is_marked(it.id.pid),
         };
         let (mut members, others): (Vec<_>, Vec<_>) =
