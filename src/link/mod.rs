@@ -2,6 +2,7 @@
 //! streams that the head opens. `docs/link.md` specifies it.
 
 pub mod control;
+pub mod files;
 pub mod frame;
 pub mod join;
 pub mod pki;

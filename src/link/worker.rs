@@ -14,6 +14,7 @@ pub enum Request {
         offset: Option<u64>,
         length: u64,
     },
+    Files(super::files::FileRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub struct FilePart {
     pub size: u64,
     pub offset: u64,
     pub length: u64,
+    /// Changes whenever the content may have.
+    pub version: String,
 }
 
 /// Why a request failed. The agent answers with one itself when it cannot start the worker.
@@ -38,6 +41,12 @@ pub struct Fault {
 pub enum FaultKind {
     NotFound,
     Denied,
+    /// What is there is not what the request counted on.
+    Changed,
+    /// A disk or a quota.
+    Full,
+    /// A file system does not answer.
+    Unavailable,
     #[serde(other)]
     Other,
 }

@@ -1,8 +1,10 @@
 //! Jobs, nodes and people: plain types and their rules.
 
 pub mod attempt;
+pub mod files;
 pub mod hostlist;
 pub mod job;
+pub mod mode;
 pub mod node;
 pub mod os_text;
 pub mod person;

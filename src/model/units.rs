@@ -64,6 +64,13 @@ pub fn memory(megabytes: u64) -> String {
     format!("{} {unit}", format!("{amount:.1}").trim_end_matches(".0"))
 }
 
+/// `0 B`, `1.5 KB` or `10 GB`. Units are binary.
+pub fn bytes(bytes: u64) -> String {
+    let power = (bytes.saturating_add(bytes >> 14).max(1).ilog2() / 10).min(5);
+    let amount = format!("{:.1}", bytes as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {}", amount.trim_end_matches(".0"), ["B", "KB", "MB", "GB", "TB", "PB"][power as usize])
+}
+
 /// The two largest units: `45 s`, `42 min`, `1 h 12 min`, `3 d 4 h`.
 pub fn duration(seconds: u64) -> String {
     duration_in_parts(seconds, 2)
@@ -125,6 +132,7 @@ mod tests {
     #[test]
     fn figures_are_short() {
         assert_eq!([memory(512), memory(4096), memory(24_064)], ["512 MB", "4 GB", "23.5 GB"]);
+        assert_eq!([0, 1023, 1536, (1 << 20) - 1, 10 << 30].map(bytes), ["0 B", "1023 B", "1.5 KB", "1 MB", "10 GB"]);
         assert_eq!([duration(0), duration(4325), duration(7200)], ["0 s", "1 h 12 min", "2 h"]);
         assert_eq!([count(1u32, "core"), count(1_002_976u32, "core")], ["1 core", "1,002,976 cores"]);
     }

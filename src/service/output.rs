@@ -99,7 +99,7 @@ impl Service {
         let part = answer.map_err(|fault| match fault.kind {
             FaultKind::NotFound => Error::NotFound(fault.message),
             FaultKind::Denied => Error::Forbidden(fault.message),
-            FaultKind::Other => Error::Conflict(fault.message),
+            _ => Error::Conflict(fault.message),
         })?;
         let body = Box::pin(stream.take(part.length));
         Ok((part, body))

@@ -3,6 +3,8 @@
 
 mod files;
 
+use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -13,12 +15,14 @@ use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
 use super::os::account::Account;
+use crate::link::files::{Ask, FileRequest};
 use crate::link::frame;
 use crate::link::worker::{Fault, FaultKind, Request};
 
 /// The first byte on each connection. Until it comes, the agent may try again with another worker.
 pub const VERSION: u8 = 1;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
+const GROUPS_KEPT: Duration = Duration::from_secs(10);
 /// Further requests wait.
 const MAX_REQUESTS: usize = 256;
 
@@ -38,6 +42,7 @@ async fn accept(worker: Arc<Worker>, listener: UnixListener) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let mut requests = JoinSet::new();
+    let mut outdated = tokio::spawn(groups_change(worker.account.name.clone()));
     loop {
         tokio::select! {
             accepted = listener.accept(), if requests.len() < MAX_REQUESTS => {
@@ -45,14 +50,39 @@ async fn accept(worker: Arc<Worker>, listener: UnixListener) -> io::Result<()> {
             }
             Some(_) = requests.join_next() => {}
             () = tokio::time::sleep(IDLE_LIMIT), if requests.is_empty() => return Ok(()),
+            _ = &mut outdated => break,
+        }
+    }
+    // The agent starts a successor, with the groups of today.
+    drop(listener);
+    while requests.join_next().await.is_some() {}
+    Ok(())
+}
+
+/// Ends when the account's groups are no longer those that it had. A process keeps the groups that it began with.
+async fn groups_change(account: String) {
+    let look_up = || {
+        let name = CString::new(account.as_str()).expect("it came from a C string");
+        let groups = move || nix::unistd::getgrouplist(&name, nix::unistd::getegid()).unwrap_or_default();
+        tokio::task::spawn_blocking(move || groups().iter().map(|group| group.as_raw()).collect::<BTreeSet<_>>())
+    };
+    let first = look_up().await.ok();
+    loop {
+        tokio::time::sleep(GROUPS_KEPT).await;
+        if look_up().await.ok() != first {
+            return;
         }
     }
 }
 
 async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
     stream.write_u8(VERSION).await?;
-    match frame::read(&mut stream, frame::SMALL_BYTES).await {
-        Ok(Request::Read { path, offset, length }) => files::read(&worker, &path, offset, length, &mut stream).await,
+    match frame::read(&mut stream, frame::MAX_BYTES).await {
+        Ok(Request::Read { path, offset, length }) => {
+            let ask = Ask::Read { path, offset, length };
+            files::answer(worker, FileRequest { roots: Vec::new(), ask }, stream).await
+        }
+        Ok(Request::Files(request)) => files::answer(worker, request, stream).await,
         Err(error) => {
             let message = format!("The worker on {} does not understand the request: {error}.", worker.node);
             refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await
