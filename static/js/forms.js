@@ -53,7 +53,7 @@ export async function problemOf(response) {
  * @param {HTMLFormElement} form
  * @param {HTMLElement | null} [submitter]
  */
-function fieldsOf(form, submitter) {
+export function fieldsOf(form, submitter) {
   return new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
 }
 

@@ -11,7 +11,8 @@ on('click', 'a[data-stay]', async (link, event) => {
   event.preventDefault();
   const shown = document.getElementById(link.dataset.stay ?? '') ?? link.closest('.card');
   await go(link.getAttribute('href') ?? '');
-  if (shown && shown.getBoundingClientRect().top < 0) shown.scrollIntoView();
+  const top = shown?.getBoundingClientRect().top ?? 0;
+  if (top < 0 || top > innerHeight - 100) shown?.scrollIntoView();
 });
 
 // Going back loads the earlier view whole, with its filter's fields. A jump within the page needs nothing.

@@ -52,7 +52,7 @@ export async function excusing(pattern, act) {
 
 export async function signIn(page, name, password) {
   await page.goto('/login');
-  await page.getByLabel('Name').fill(name);
+  await page.getByLabel('Username').fill(name);
   await page.getByLabel('Password').fill(password);
   await page.getByRole('button', { name: 'Sign in' }).click();
   await page.getByRole('heading', { name: 'Dashboard' }).waitFor();

@@ -1,0 +1,120 @@
+//! The dashboard, and its search box.
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::Router;
+use axum::extract::State;
+use axum::response::Redirect;
+use axum::routing::get;
+
+use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
+use super::viewer::Viewer;
+use crate::model::job::{Job, JobState};
+use crate::model::node::{Health, Node, NodeState};
+use crate::model::{Page, Paging};
+use crate::service::jobs::{JobFilter, JobSort};
+use crate::service::nodes::NodeFilter;
+use crate::service::overview::{NodeTally, Overview};
+use crate::service::{Action, Result};
+use crate::web::Portal;
+
+const JOBS_SHOWN: u32 = 8;
+const NODES_SHOWN: u32 = 240;
+/// Of each kind of trouble.
+const TROUBLES_SHOWN: u32 = 3;
+
+pub fn routes() -> Router<Portal> {
+    Router::new().route("/", get(show)).route("/find", get(find))
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "dashboard.html")]
+struct Dashboard {
+    viewer: Viewer,
+    overview: Overview,
+    nodes: Page<Node>,
+    /// Nodes that the viewer can do something about.
+    troubled: Vec<Node>,
+    queue: Page<Job>,
+    jobs: Page<Job>,
+}
+
+async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard> {
+    let (service, caller) = (&portal.service, &viewer.caller);
+    let mut troubled = Vec::<Node>::new();
+    for (needs, state, health) in [
+        (Action::TakeOffline, None, Some(Health::Lost)),
+        (Action::TakeOffline, None, Some(Health::Unreachable)),
+        (Action::ApproveNode, Some(NodeState::Unapproved), Some(Health::Ok)),
+    ] {
+        if caller.may(needs) {
+            let filter = NodeFilter { state, health, ..Default::default() };
+            troubled.extend(service.nodes(caller, None, &filter, &Paging::first(TROUBLES_SHOWN)).await?.items);
+        }
+    }
+    // Someone has dealt with those.
+    troubled.retain(|node| node.state != NodeState::Offline);
+    let queued = JobFilter { state: Some(JobState::Queued), sort: Some(JobSort::Queue), ..Default::default() };
+    let own = JobFilter { owner: Some(caller.person.name.clone()), ..Default::default() };
+    Ok(Dashboard {
+        overview: service.overview(caller, None).await?,
+        nodes: service.nodes(caller, None, &NodeFilter::default(), &Paging::first(NODES_SHOWN)).await?,
+        troubled,
+        queue: service.jobs(caller, None, &queued, &Paging::first(4)).await?,
+        jobs: service.jobs(caller, None, &own, &Paging::first(JOBS_SHOWN)).await?,
+        viewer,
+    })
+}
+
+impl Dashboard {
+    fn nodes_where(&self, holds: impl Fn(&NodeTally) -> bool) -> u32 {
+        self.overview.nodes.iter().filter(|it| holds(it)).map(|it| it.nodes).sum()
+    }
+
+    fn all_nodes(&self) -> u32 {
+        self.nodes_where(|_| true)
+    }
+
+    fn online_nodes(&self) -> u32 {
+        self.nodes_where(|it| it.state == NodeState::Online && it.health == Health::Ok)
+    }
+
+    /// For each way of not being online that occurs: its class, its count in words, and the list's filter.
+    fn other_nodes(&self) -> Vec<(&'static str, String, String)> {
+        let silent = [Health::Unreachable, Health::Lost]
+            .map(|health| (health.look().0, self.nodes_where(|it| it.health == health), "health", health.as_str()));
+        let idle = NodeState::ALL.iter().filter(|state| **state != NodeState::Online);
+        let idle = idle.map(|state| (state.look().0, self.nodes_where(|it| it.state == *state), "state", state.as_str()));
+        let found = silent.into_iter().chain(idle).filter(|(_, nodes, ..)| *nodes > 0);
+        found.map(|(class, nodes, name, word)| (class, format!("{} {word}", nodes.grouped()), format!("{name}={word}"))).collect()
+    }
+}
+
+/// A node on the map: its class, its sign, and the same in words.
+fn tile(node: &Node) -> (String, &'static str, String) {
+    match (node.health, node.state) {
+        (Health::Ok, NodeState::Online) => {
+            let heat = (4 * node.cores_in_use).div_ceil(node.facts.cores.max(1)).min(4);
+            (format!("heat{heat}"), "", format!("{} of {} in use", node.cores_in_use, node.facts.cores.of("core")))
+        }
+        (Health::Ok, NodeState::Offline) => ("off".into(), "–", node.state.word()),
+        (Health::Ok, state) => ("wait".into(), "!", state.word()),
+        (health, _) => ("bad".into(), "✕", health.word()),
+    }
+}
+
+/// Leads to the job or the node that is named, or else to the jobs that match.
+async fn find(State(portal): State<Portal>, viewer: Viewer) -> Redirect {
+    let (service, caller, typed) = (&portal.service, &viewer.caller, viewer.parameter("q"));
+    for cluster in service.cluster_names() {
+        if let Ok(id) = typed.trim().parse()
+            && let Ok(job) = service.job(caller, cluster, id).await
+        {
+            return Redirect::to(&job.url());
+        }
+        if let Ok(node) = service.node(caller, cluster, typed.trim()).await {
+            return Redirect::to(&node.url());
+        }
+    }
+    Redirect::to(&format!("/jobs?q={}", form_urlencoded::byte_serialize(typed.as_bytes()).collect::<String>()))
+}

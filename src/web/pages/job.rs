@@ -1,0 +1,197 @@
+//! A job: why it waits or failed, its tasks, the map of a sweep, a run's output, and its history.
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::Router;
+use axum::extract::State;
+use axum::routing::{get, post};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::form::{filled, number, word_choices};
+use super::show::{Figure, JobSummary, Link, Moment, Tag, Word, seconds_between};
+use super::viewer::Viewer;
+use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::job::{Job, JobEvent, JobEventKind, JobState, Task, Tile};
+use crate::model::spec::Run;
+use crate::model::{Page, Paging};
+use crate::service::output::OutputStream;
+use crate::service::{Action, Caller, Result, Service};
+use crate::web::Portal;
+use crate::web::request::{Path, Query};
+
+const TASKS_PER_PAGE: u32 = 24;
+const RUNS_PER_PAGE: u32 = 10;
+const EVENTS_PER_PAGE: u32 = 20;
+
+pub fn routes() -> Router<Portal> {
+    Router::new()
+        .route("/clusters/{cluster}/jobs/{id}", get(show))
+        .route("/clusters/{cluster}/jobs/{id}/cancel", post(cancel))
+        .route("/clusters/{cluster}/jobs/{id}/requeue", post(requeue))
+}
+
+/// What is left out follows the job: to a failure, or else to what runs.
+#[derive(Deserialize)]
+struct View {
+    task: Option<u32>,
+    subtask: Option<u32>,
+    /// A sweep's value as it was typed, in place of `subtask`.
+    value: Option<String>,
+    stream: Option<OutputStream>,
+    /// Filters the runs.
+    state: Option<AttemptState>,
+    // The cursors of the runs, the tasks and the history.
+    cursor: Option<String>,
+    tasks: Option<String>,
+    history: Option<String>,
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "jobs/job.html")]
+struct JobPage {
+    viewer: Viewer,
+    job: Job,
+    ahead: u64,
+    history: Page<JobEvent>,
+    /// None for a viewer who may see the job's state, but not what it runs.
+    work: Option<Work>,
+}
+
+/// The tasks, one of them, and one of its subtasks.
+struct Work {
+    tasks: Page<Task>,
+    task: Task,
+    map: Vec<Tile>,
+    runs: Page<Attempt>,
+    subtask: u32,
+    run: Run,
+    attempt: Option<Attempt>,
+    stream: OutputStream,
+}
+
+async fn show(
+    State(portal): State<Portal>,
+    viewer: Viewer,
+    Path((cluster, id)): Path<(String, i64)>,
+    Query(view): Query<View>,
+) -> Result<JobPage> {
+    let (service, caller) = (&portal.service, &viewer.caller);
+    let job = service.job(caller, &cluster, id).await?;
+    let events = Paging { limit: Some(EVENTS_PER_PAGE), cursor: view.history.clone() };
+    let history = service.job_history(caller, &cluster, id, &events).await?;
+    let ahead = if job.state == JobState::Queued { service.jobs_ahead(caller, &job).await? } else { 0 };
+    let may_read = caller.may_for(Action::ReadJob, &job);
+    let work = if may_read { Some(Work::load(service, caller, &job, view).await?) } else { None };
+    Ok(JobPage { viewer, job, ahead, history, work })
+}
+
+impl Work {
+    async fn load(service: &Service, caller: &Caller, job: &Job, view: View) -> Result<Self> {
+        let (cluster, id) = (job.cluster.as_str(), job.id);
+        let tasks = service.tasks(caller, cluster, id, &Paging { limit: Some(TASKS_PER_PAGE), cursor: view.tasks });
+        let tasks = tasks.await?;
+        let number = view.task.or_else(|| telling_task(&tasks.items)).unwrap_or(1);
+        let task = service.task(caller, cluster, id, number).await?;
+        let map = service.sweep_map(caller, cluster, id, number).await?;
+        let runs = Paging { limit: Some(RUNS_PER_PAGE), cursor: view.cursor };
+        let runs = service.attempts(caller, cluster, id, number, view.state, &runs).await?;
+        let subtask = match view.value.and_then(|value| nearest_subtask(&task, &value)).or(view.subtask) {
+            Some(subtask) => subtask.clamp(1, task.subtasks.total().max(1)),
+            None => service.telling_subtask(caller, cluster, id, number).await?,
+        };
+        let attempt = service.latest_attempt(caller, cluster, id, number, subtask).await?;
+        let run = task.spec.run(&id.to_string(), number, subtask);
+        let stream = view.stream.unwrap_or(OutputStream::Stdout);
+        Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
+    }
+
+    /// The task's name, and the value if it is a sweep.
+    fn run_name(&self) -> String {
+        let task = if self.task.spec.name.is_empty() { format!("task {}", self.task.number) } else { self.task.spec.name.clone() };
+        self.run.value.map_or(task.clone(), |value| format!("{task}, value {value}"))
+    }
+
+    fn output_url(&self, job: &Job) -> String {
+        format!("/api/v1{}/output?task={}&subtask={}&stream={}", job.url(), self.task.number, self.subtask, self.stream)
+    }
+
+    /// Empty if the portal keeps the output.
+    fn output_file(&self) -> &str {
+        let is_apart = self.stream == OutputStream::Stderr && !self.run.stderr.is_empty();
+        if is_apart { &self.run.stderr } else { &self.run.stdout }
+    }
+
+    /// The class, the sign and the title of a tile. One that stands for many subtasks shows the most pressing.
+    fn tile(&self, tile: &Tile) -> (&'static str, &'static str, String) {
+        let counts = tile.subtasks;
+        let state = if counts.failed > 0 { JobState::Failed } else { counts.state() };
+        let sign = match state {
+            JobState::Running => "▸",
+            JobState::Failed | JobState::Canceled => state.look().1,
+            _ => "",
+        };
+        let value = |subtask| filled(self.task.spec.sweep, |sweep| sweep.value(subtask));
+        let title = match (tile.first == tile.last, counts.failed) {
+            (true, _) => format!("{}: {state}", value(tile.first)),
+            (false, 0) => format!("{} to {}: {state}", value(tile.first), value(tile.last)),
+            (false, failed) => format!("{} to {}: {failed} failed", value(tile.first), value(tile.last)),
+        };
+        (if state == JobState::Queued { "" } else { state.look().0 }, sign, title)
+    }
+}
+
+/// The first that failed, or else the first that runs, or else the last that ran.
+fn telling_task(tasks: &[Task]) -> Option<u32> {
+    let failed = tasks.iter().find(|task| task.subtasks.failed > 0);
+    let running = || tasks.iter().find(|task| task.state == JobState::Running);
+    let ran = || tasks.iter().rfind(|task| task.subtasks.finished > 0);
+    failed.or_else(running).or_else(ran).or(tasks.first()).map(|task| task.number)
+}
+
+fn nearest_subtask(task: &Task, value: &str) -> Option<u32> {
+    let (sweep, value) = (task.spec.sweep?, number::<i64>(value.trim()).ok()?);
+    let steps = value.saturating_sub(sweep.start.into()) / i64::from(sweep.step);
+    Some(steps.clamp(0, i64::from(sweep.steps()) - 1) as u32 + 1)
+}
+
+impl JobPage {
+    fn may(&self, action: Action) -> bool {
+        self.viewer.caller.may_for(action, &self.job)
+    }
+
+    /// This page with another task or subtask chosen.
+    fn showing(&self, task: &Task, subtask: impl std::fmt::Display) -> String {
+        let (task, subtask) = (task.number.to_string(), subtask.to_string());
+        self.viewer.with_all(&[("task", &task), ("subtask", &subtask), ("value", "")])
+    }
+
+    /// At the pace so far. Several tasks have no common pace, and a requeued job's clock began again.
+    fn time_left(&self) -> Option<String> {
+        let (counts, task) = (self.job.subtasks, &self.work.as_ref()?.task);
+        let is_first_go = self.history.next.is_none()
+            && !self.viewer.has("history")
+            && self.history.items.iter().all(|event| event.kind != JobEventKind::Requeued);
+        let has_pace = counts.ended() >= counts.running.max(5) && counts.total() == task.subtasks.total();
+        let so_far = self.job.run_seconds(Timestamp::now()).filter(|seconds| *seconds >= 3)?;
+        (self.job.state == JobState::Running && is_first_go && has_pace)
+            .then(|| so_far * u64::from(counts.total() - counts.ended()) / u64::from(counts.ended()))
+            .map(|left| if left < 60 { left.max(1) } else { left.next_multiple_of(60) }.duration())
+    }
+
+    fn cpu_percent(&self) -> u64 {
+        100 * self.job.usage.cpu_ms / self.job.usage.core_ms.max(1)
+    }
+}
+
+fn run_time(attempt: &Attempt) -> String {
+    seconds_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)).duration()
+}
+
+async fn cancel(State(portal): State<Portal>, caller: Caller, Path((cluster, id)): Path<(String, i64)>) -> Result<String> {
+    portal.service.cancel(&caller, &cluster, id).await.map(|_| format!("Canceled job {id}."))
+}
+
+async fn requeue(State(portal): State<Portal>, caller: Caller, Path((cluster, id)): Path<(String, i64)>) -> Result<String> {
+    portal.service.requeue(&caller, &cluster, id).await.map(|_| format!("Requeued job {id}."))
+}

@@ -1,0 +1,40 @@
+//! The pages. `docs/pages.md` says how one is put together.
+
+mod assets;
+mod dashboard;
+mod events;
+mod form;
+mod job;
+mod job_form;
+mod jobs;
+mod new_job;
+mod nodes;
+mod settings;
+mod show;
+mod sign_in;
+mod tokens;
+mod viewer;
+
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use http::Uri;
+
+use super::Portal;
+use crate::model::shorten;
+use crate::service::Error;
+
+pub fn router(portal: &Portal) -> Router<Portal> {
+    Router::new()
+        .merge(dashboard::routes())
+        .merge(events::routes())
+        .merge(job::routes())
+        .merge(jobs::routes())
+        .merge(new_job::routes())
+        .merge(nodes::routes())
+        .merge(settings::routes())
+        .merge(sign_in::routes())
+        .merge(tokens::routes())
+        .fallback(async |uri: Uri| Error::NotFound(format!("There is no page at {}.", shorten(uri.path(), 200))))
+        .layer(from_fn_with_state(portal.clone(), viewer::explain_problems))
+        .merge(assets::routes())
+}

@@ -1,0 +1,128 @@
+//! The job form, empty or filled from another job, and the preview of what it would run.
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::Router;
+use axum::extract::State;
+use axum::response::Redirect;
+use axum::routing::{get, post};
+use serde::Deserialize;
+
+use super::form::{Choice, Fields, exact_memory, filled, priority_choices};
+use super::job_form::{self, write_environment};
+use super::show::{Figure, Link};
+use super::viewer::Viewer;
+use crate::model::priority::Priority;
+use crate::model::settings::Settings;
+use crate::model::spec::{JobSpec, TaskSpec};
+use crate::model::sweep::Sweep;
+use crate::model::units::exact_duration;
+use crate::service::jobs::Preview;
+use crate::service::{Action, Caller, Error, Result};
+use crate::web::Portal;
+use crate::web::request::Query;
+
+const PREVIEWS_SHOWN: usize = 20;
+
+pub fn routes() -> Router<Portal> {
+    Router::new().route("/jobs/new", get(form).post(submit)).route("/jobs/preview", post(preview))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Start {
+    cluster: Option<String>,
+    /// The id of a job to copy.
+    clone: Option<i64>,
+    command: String,
+    work_dir: String,
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "jobs/new.html")]
+struct NewJob {
+    viewer: Viewer,
+    cluster: String,
+    original: Option<i64>,
+    spec: JobSpec,
+    /// What "Add a task" adds.
+    blank: TaskSpec,
+    settings: Settings,
+    priorities: Vec<Choice>,
+    groups: Vec<String>,
+}
+
+async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<Start>) -> Result<NewJob> {
+    let (service, caller) = (&portal.service, &viewer.caller);
+    let cluster = start.cluster.unwrap_or_else(|| "default".into());
+    let spec = match start.clone {
+        Some(id) => service.job_spec(caller, &cluster, id).await?,
+        None => {
+            let task = TaskSpec { command: start.command, ..TaskSpec::default() };
+            JobSpec { work_dir: start.work_dir, tasks: vec![task], ..JobSpec::default() }
+        }
+    };
+    let settings = service.settings(caller)?;
+    let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
+    let priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
+    let groups = service.node_groups(caller, Some(&cluster)).await?;
+    Ok(NewJob { viewer, cluster, original: start.clone, spec, blank: TaskSpec::default(), settings, priorities, groups })
+}
+
+impl NewJob {
+    fn default_memory(&self) -> String {
+        let per_core = self.settings.default_memory_per_core_mb;
+        per_core.map_or("Its cores' share".into(), |megabytes| format!("{} a core", megabytes.memory()))
+    }
+
+    fn default_time_limit(&self) -> String {
+        self.settings.default_time_limit_seconds.map_or("None".into(), exact_duration)
+    }
+}
+
+/// The fields of one task.
+#[derive(Template)]
+#[template(path = "jobs/new_task.html")]
+struct TaskFields<'a> {
+    index: usize,
+    task: &'a TaskSpec,
+    sweep: Sweep,
+}
+
+impl askama::filters::HtmlSafe for TaskFields<'_> {}
+
+impl<'a> TaskFields<'a> {
+    fn new(index: usize, task: &'a TaskSpec) -> Self {
+        Self { index, task, sweep: task.sweep.unwrap_or(Sweep { start: 1, end: 100, step: 1 }) }
+    }
+
+    fn at(&self, field: &str) -> String {
+        format!("tasks[{}].{field}", self.index)
+    }
+
+    fn has_own_options(&self) -> bool {
+        let TaskSpec { cores, memory_mb, work_dir, stdout, stderr, env, rerunnable, .. } = self.task;
+        let has_paths = [work_dir, stdout, stderr].iter().any(|path| !path.is_empty());
+        cores.is_some() || memory_mb.is_some() || has_paths || !env.is_empty() || !rerunnable
+    }
+}
+
+async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
+    let (spec, key) = (job_form::read(&fields)?, fields.optional("idempotency_key", |key| Ok(key.into()))?);
+    let job = portal.service.submit(&caller, &fields.text("cluster"), spec, key).await?;
+    Ok(Redirect::to(&job.url()))
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "jobs/preview.html")]
+struct Previews {
+    /// Or what is still wrong, which is no error while someone types.
+    tasks: Result<Vec<Preview>, String>,
+}
+
+async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
+    match job_form::read(&fields).map_err(Error::from).and_then(|spec| portal.service.preview(&caller, spec)) {
+        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid.message) }),
+        tasks => Ok(Previews { tasks: Ok(tasks?) }),
+    }
+}

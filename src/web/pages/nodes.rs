@@ -1,0 +1,147 @@
+//! The list of nodes, a node, and how a new one joins.
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::Router;
+use axum::extract::State;
+use axum::response::Redirect;
+use axum::routing::{get, post};
+
+use super::form::{Choice, Fields, choices, filled, number, word_choices};
+use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
+use super::viewer::Viewer;
+use crate::model::job::{Job, JobState};
+use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState};
+use crate::model::{Page, Paging};
+use crate::service::jobs::JobFilter;
+use crate::service::nodes::{Invitation, NewInvitation, NodeFilter};
+use crate::service::{Action, Caller, JoinFailure, Result};
+use crate::web::Portal;
+use crate::web::request::{Path, Query};
+
+const FAILURES_SHOWN: usize = 5;
+
+type NodePath = Path<(String, String)>;
+
+pub fn routes() -> Router<Portal> {
+    Router::new()
+        .route("/nodes", get(list))
+        .route("/clusters/{cluster}/join-tokens", post(invite))
+        .route("/clusters/{cluster}/nodes/{name}", get(show).post(change))
+        .route("/clusters/{cluster}/nodes/{name}/approve", post(approve))
+        .route("/clusters/{cluster}/nodes/{name}/online", post(online))
+        .route("/clusters/{cluster}/nodes/{name}/offline", post(offline))
+        .route("/clusters/{cluster}/nodes/{name}/remove", post(remove))
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "nodes/list.html")]
+struct NodeList {
+    viewer: Viewer,
+    nodes: Page<Node>,
+    failures: Vec<JoinFailure>,
+    states: Vec<Choice>,
+    healths: Vec<Choice>,
+    groups: Vec<Choice>,
+    lifetimes: Vec<Choice>,
+}
+
+async fn list(
+    State(portal): State<Portal>,
+    viewer: Viewer,
+    Query(filter): Query<NodeFilter>,
+    Query(paging): Query<Paging>,
+) -> Result<NodeList> {
+    let (service, caller) = (&portal.service, &viewer.caller);
+    let mut failures = if caller.may(Action::InviteNode) { service.join_failures(caller)? } else { Vec::new() };
+    failures.truncate(FAILURES_SHOWN);
+    let groups = service.node_groups(caller, None).await?;
+    Ok(NodeList {
+        nodes: service.nodes(caller, None, &filter, &paging).await?,
+        failures,
+        states: word_choices(NodeState::ALL, filled(filter.state, NodeState::as_str)),
+        healths: word_choices(Health::ALL, filled(filter.health, Health::as_str)),
+        groups: choices(groups.iter().map(|group| (group, group)), filter.group.unwrap_or_default()),
+        lifetimes: choices([(1, "An hour"), (24, "A day"), (24 * 30, "30 days")], 24),
+        viewer,
+    })
+}
+
+impl NodeList {
+    fn is_filtered(&self) -> bool {
+        ["q", "state", "health", "group", "cursor"].iter().any(|name| self.viewer.has(name))
+    }
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "nodes/node.html")]
+struct NodePage {
+    viewer: Viewer,
+    node: Node,
+    jobs: Page<Job>,
+}
+
+async fn show(
+    State(portal): State<Portal>,
+    viewer: Viewer,
+    Path((cluster, name)): NodePath,
+    Query(paging): Query<Paging>,
+) -> Result<NodePage> {
+    let node = portal.service.node(&viewer.caller, &cluster, &name).await?;
+    let here = JobFilter { node: Some(name), ..Default::default() };
+    let jobs = portal.service.jobs(&viewer.caller, Some(&cluster), &here, &paging).await?;
+    Ok(NodePage { viewer, node, jobs })
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "nodes/invitation.html")]
+struct Invited {
+    invitation: Invitation,
+}
+
+async fn invite(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(cluster): Path<String>,
+    fields: Fields,
+) -> Result<Invited> {
+    let new = NewInvitation {
+        expires_in_hours: fields.required("expires_in_hours", number)?,
+        roles: fields.each("roles", str::parse)?,
+        approved: fields.has("approved"),
+    };
+    Ok(Invited { invitation: portal.service.invite_nodes(&caller, &cluster, new).await? })
+}
+
+async fn approve(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<String> {
+    portal.service.approve_node(&caller, &cluster, &name).await?;
+    Ok(format!("{name} is approved. Bring it online to give it work."))
+}
+
+async fn online(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<String> {
+    portal.service.bring_online(&caller, &cluster, &name).await.map(|node| format!("{name} is {}.", node.state))
+}
+
+async fn offline(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path((cluster, name)): NodePath,
+    fields: Fields,
+) -> Result<String> {
+    let node = portal.service.take_offline(&caller, &cluster, &name, &fields.text("reason")).await?;
+    Ok(format!("{name} is {}.", node.state))
+}
+
+async fn change(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path((cluster, name)): NodePath,
+    fields: Fields,
+) -> Result<String> {
+    let change = NodeChange { roles: Some(fields.each("roles", str::parse)?), groups: Some(fields.words("groups")) };
+    portal.service.change_node(&caller, &cluster, &name, change).await.map(|_| format!("Saved {name}."))
+}
+
+async fn remove(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<Redirect> {
+    portal.service.remove_node(&caller, &cluster, &name).await.map(|()| Redirect::to("/nodes"))
+}

@@ -1,0 +1,51 @@
+//! The site's settings.
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::Router;
+use axum::extract::State;
+use axum::routing::get;
+use serde_json::json;
+
+use super::form::{Fields, exact_memory, filled, number, priority_choices};
+use super::viewer::Viewer;
+use crate::model::priority::Priority;
+use crate::model::settings::Settings;
+use crate::model::units::{exact_duration, parse_duration, parse_memory};
+use crate::service::{Action, Caller, Error, Result};
+use crate::web::Portal;
+
+pub fn routes() -> Router<Portal> {
+    Router::new().route("/settings", get(show).post(save))
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "settings.html")]
+struct SettingsPage {
+    viewer: Viewer,
+    settings: Settings,
+}
+
+async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<SettingsPage> {
+    if !viewer.caller.may(Action::ChangeSettings) {
+        return Err(Error::Forbidden("Only administrators may change the site's settings.".into()));
+    }
+    Ok(SettingsPage { settings: portal.service.settings(&viewer.caller)?, viewer })
+}
+
+async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<&'static str> {
+    let required = |name: &str, read: fn(&str) -> Result<u64, String>| fields.required(name, read);
+    let changes = [
+        ("default_cores", json!(required("default_cores", number)?)),
+        ("default_memory_per_core_mb", json!(fields.optional("default_memory_per_core_mb", parse_memory)?)),
+        ("default_time_limit_seconds", json!(fields.optional("default_time_limit_seconds", parse_duration)?)),
+        ("highest_user_priority", json!(fields.required("highest_user_priority", str::parse::<Priority>)?)),
+        ("cancel_grace_seconds", json!(required("cancel_grace_seconds", parse_duration)?)),
+        ("users_see_all_jobs", json!(fields.has("users_see_all_jobs"))),
+        ("kept_output_mb", json!(required("kept_output_mb", parse_memory)?)),
+        ("sign_in_idle_seconds", json!(required("sign_in_idle_seconds", parse_duration)?)),
+        ("sign_in_limit_seconds", json!(required("sign_in_limit_seconds", parse_duration)?)),
+    ];
+    let changes = changes.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    portal.service.change_settings(&caller, changes).await.map(|_| "The settings are saved.")
+}

@@ -1,0 +1,187 @@
+//! How states, times and figures are written on every page. Templates call these as methods.
+
+use std::fmt::Display;
+
+use askama::filters::Safe;
+use jiff::Timestamp;
+
+use crate::model::attempt::AttemptState;
+use crate::model::job::{Job, JobState};
+use crate::model::node::{Health, Node, NodeRole, NodeState};
+use crate::model::priority::Priority;
+use crate::model::units;
+
+pub trait Word: Display {
+    /// `Above normal` for `above_normal`.
+    fn word(&self) -> String {
+        let text = self.to_string().replace('_', " ");
+        let mut letters = text.chars();
+        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    }
+}
+
+impl Word for AttemptState {}
+impl Word for JobState {}
+impl Word for NodeRole {}
+impl Word for NodeState {}
+impl Word for Priority {}
+
+impl Word for Health {
+    fn word(&self) -> String {
+        match self {
+            Self::Ok => "Healthy",
+            Self::Unreachable => "Unreachable",
+            Self::Lost => "Lost",
+        }
+        .into()
+    }
+}
+
+pub trait Tag: Word {
+    /// Its class in the style sheet, and its sign.
+    fn look(&self) -> (&'static str, &'static str);
+
+    fn tag(&self) -> Safe<String> {
+        let (class, sign) = self.look();
+        Safe(format!(r#"<span class="tag {class}" data-sign="{sign}">{}</span>"#, self.word()))
+    }
+}
+
+const WAITING: (&str, &str) = ("wait", "◔");
+const RUNNING: (&str, &str) = ("run", "▶");
+const GOOD: (&str, &str) = ("ok", "✓");
+const BAD: (&str, &str) = ("bad", "✕");
+const OFF: (&str, &str) = ("off", "–");
+
+impl Tag for JobState {
+    fn look(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Configuring | Self::Queued => WAITING,
+            Self::Running => RUNNING,
+            Self::Finished => GOOD,
+            Self::Failed => BAD,
+            Self::Canceled => OFF,
+        }
+    }
+}
+
+impl Tag for AttemptState {
+    fn look(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Running => RUNNING,
+            Self::Finished => GOOD,
+            Self::Failed | Self::Lost => BAD,
+            Self::Canceled => OFF,
+        }
+    }
+}
+
+impl Tag for NodeState {
+    fn look(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Unapproved | Self::Provisioning | Self::Draining => WAITING,
+            Self::Online => GOOD,
+            Self::Offline => OFF,
+        }
+    }
+}
+
+impl Tag for Health {
+    fn look(&self) -> (&'static str, &'static str) {
+        if *self == Self::Ok { GOOD } else { BAD }
+    }
+}
+
+pub trait Moment {
+    /// The browser rewrites it in the viewer's zone.
+    fn time(&self) -> Safe<String>;
+    /// How long ago it was.
+    fn age(&self) -> String;
+}
+
+impl Moment for Timestamp {
+    fn time(&self) -> Safe<String> {
+        Safe(format!(r#"<time datetime="{self:.0}">{}</time>"#, self.strftime("%Y-%m-%d %H:%M UTC")))
+    }
+
+    fn age(&self) -> String {
+        seconds_between(*self, Timestamp::now()).duration()
+    }
+}
+
+pub fn seconds_between(start: Timestamp, end: Timestamp) -> u64 {
+    end.duration_since(start).as_secs().max(0).unsigned_abs()
+}
+
+pub trait Figure: Copy + Into<u64> {
+    fn grouped(self) -> String {
+        units::grouped(self)
+    }
+
+    /// `2 cores`.
+    fn of(self, noun: &str) -> String {
+        units::count(self, noun)
+    }
+
+    /// Of megabytes.
+    fn memory(self) -> String {
+        units::memory(self.into())
+    }
+
+    /// Of seconds.
+    fn duration(self) -> String {
+        units::duration(self.into())
+    }
+}
+
+impl Figure for u32 {}
+impl Figure for u64 {}
+
+/// Something with a page of its own.
+pub trait Link {
+    fn url(&self) -> String;
+}
+
+impl Link for Job {
+    fn url(&self) -> String {
+        format!("/clusters/{}/jobs/{}", self.cluster, self.id)
+    }
+}
+
+impl Link for Node {
+    fn url(&self) -> String {
+        format!("/clusters/{}/nodes/{}", self.cluster, self.name)
+    }
+}
+
+pub trait JobSummary {
+    /// `waiting 9 min`, `42 min of 2 h` or `3 min`.
+    fn elapsed(&self) -> String;
+    /// What there is to say of a job that gives no reason for its state.
+    fn remark(&self) -> String;
+}
+
+impl JobSummary for Job {
+    fn elapsed(&self) -> String {
+        match (self.state, self.run_seconds(Timestamp::now()), self.time_limit_seconds) {
+            (JobState::Configuring | JobState::Queued, ..) => format!("waiting {}", self.submitted_at.age()),
+            (_, None, _) => "never ran".into(),
+            (JobState::Running, Some(run), Some(limit)) => format!("{} of {}", run.duration(), limit.duration()),
+            (_, Some(run), _) => run.duration(),
+        }
+    }
+
+    fn remark(&self) -> String {
+        let usage = self.usage;
+        if self.subtasks.total() > 1 {
+            format!("{} of {} finished", self.subtasks.finished.grouped(), self.subtasks.total().of("run"))
+        } else if self.state.has_ended() && usage.core_ms >= 60_000 {
+            let cores = f64::from(self.cores) * usage.cpu_ms as f64 / usage.core_ms as f64;
+            format!("Used {cores:.1} of {} on average", self.cores.of("core"))
+        } else if self.nodes.is_empty() {
+            String::new()
+        } else {
+            format!("On {}", self.nodes)
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Who looks at a page, and at which address: their menu, links that keep their filters, and errors as pages.
+
+use std::fmt::Display;
+
+use askama::Template;
+use askama_web::WebTemplate;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use http::request::Parts;
+use http::{Method, StatusCode, Uri, header};
+
+use super::sign_in::Outside;
+use crate::model::person::Role;
+use crate::service::{Action, Caller, Error};
+use crate::web::Portal;
+use crate::web::problem::{self, Problem};
+use crate::web::request::MAX_BODY_BYTES;
+
+pub struct MenuEntry {
+    pub label: &'static str,
+    pub path: &'static str,
+    needs: Action,
+}
+
+const fn entry(label: &'static str, path: &'static str, needs: Action) -> MenuEntry {
+    MenuEntry { label, path, needs }
+}
+
+const MENU: &[(&str, &[MenuEntry])] = &[
+    ("", &[entry("Dashboard", "/", Action::ViewCluster), entry("Jobs", "/jobs", Action::ViewCluster)]),
+    ("Cluster", &[entry("Nodes", "/nodes", Action::ViewCluster)]),
+    ("Manage", &[entry("Settings", "/settings", Action::ChangeSettings)]),
+];
+
+pub struct Viewer {
+    pub caller: Caller,
+    uri: Uri,
+}
+
+impl FromRequestParts<Portal> for Viewer {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
+        Ok(Self { caller: Caller::from_request_parts(parts, portal).await?, uri: parts.uri.clone() })
+    }
+}
+
+impl Viewer {
+    /// The sections that have something for them.
+    pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
+        let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(|it| self.caller.may(it.needs)).collect();
+        let sections = MENU.iter().map(|(heading, entries)| (*heading, allowed(entries)));
+        sections.filter(|(_, entries): &(_, Vec<_>)| !entries.is_empty()).collect()
+    }
+
+    /// Whether this page belongs under a menu entry. `/clusters/main/jobs/7` is under `/jobs`.
+    pub fn is_in(&self, entry: &str) -> bool {
+        let depth = if self.uri.path().starts_with("/clusters/") { 3 } else { 1 };
+        self.uri.path().split('/').nth(depth) == entry.strip_prefix('/')
+    }
+
+    pub fn role(&self) -> &'static str {
+        match self.caller.person.roles.iter().max() {
+            Some(Role::Admin) => "Administrator",
+            Some(Role::Helpdesk) => "Help desk",
+            Some(Role::Operator) => "Operator",
+            Some(Role::User) | None => "User",
+        }
+    }
+
+    /// A parameter of this page's address; empty if it is absent.
+    pub fn parameter(&self, name: &str) -> String {
+        self.parameters().find(|(it, _)| it == name).map(|(_, value)| value.into()).unwrap_or_default()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        !self.parameter(name).is_empty()
+    }
+
+    /// This page's address with one parameter changed, or removed if the value is empty.
+    pub fn with(&self, name: &str, value: impl Display) -> String {
+        self.with_all(&[(name, &value.to_string())])
+    }
+
+    /// A cursor belongs to one view of a list, so any change leads back to the first page.
+    pub fn with_all(&self, changes: &[(&str, &str)]) -> String {
+        let is_kept = |name: &str| name != "cursor" && changes.iter().all(|(changed, _)| *changed != name);
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(self.parameters().filter(|(name, _)| is_kept(name)));
+        query.extend_pairs(changes.iter().filter(|(_, value)| !value.is_empty()));
+        format!("{}?{}", self.uri.path(), query.finish()).trim_end_matches('?').into()
+    }
+
+    /// Where a column's heading leads: to its `first` order, or to the reverse if the list is sorted `by` it.
+    pub fn sorted(&self, column: impl Display, first: &str, by: impl Display, order: impl Display) -> String {
+        let column = column.to_string();
+        let reverse = if order.to_string() == "asc" { "desc" } else { "asc" };
+        self.with_all(&[("sort", &column), ("order", if column == by.to_string() { reverse } else { first })])
+    }
+
+    fn parameters(&self) -> form_urlencoded::Parse<'_> {
+        form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
+    }
+}
+
+#[derive(Template, WebTemplate)]
+#[template(path = "error.html")]
+struct ErrorPage {
+    viewer: Viewer,
+    heading: &'static str,
+    detail: String,
+}
+
+/// Handlers refuse with problems. Someone who asked for a page gets the problem as a page, or the sign-in.
+pub async fn explain_problems(State(portal): State<Portal>, request: Request, next: Next) -> Response {
+    let accepted = request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    if accepted.starts_with("application/json") || accepted.starts_with("text/event-stream") {
+        return next.run(request).await;
+    }
+    let (mut asked, body) = request.into_parts();
+    let response = next.run(Request::from_parts(asked.clone(), body)).await;
+    if response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind != problem::MEDIA_TYPE) {
+        return response;
+    }
+    let (mut answer, body) = response.into_parts();
+    if answer.status == StatusCode::UNAUTHORIZED && asked.method == Method::GET {
+        let next = asked.uri.path_and_query().map(|it| it.as_str()).filter(|it| *it != "/");
+        let query = next.map(|it| form_urlencoded::Serializer::new(String::new()).append_pair("next", it).finish());
+        return Redirect::to(&query.map_or("/login".into(), |query| format!("/login?{query}"))).into_response();
+    }
+    let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.unwrap_or_default();
+    let detail = serde_json::from_slice(&body).map(|problem: Problem| problem.detail).unwrap_or_default();
+    let heading = match answer.status {
+        StatusCode::UNAUTHORIZED => "Not signed in",
+        StatusCode::FORBIDDEN => "Not allowed",
+        StatusCode::NOT_FOUND => "Not found",
+        status if status.is_client_error() => "Not possible",
+        _ => "Not available",
+    };
+    answer.headers.remove(header::CONTENT_TYPE);
+    answer.headers.remove(header::CONTENT_LENGTH);
+    match Viewer::from_request_parts(&mut asked, &portal).await {
+        Ok(viewer) => (answer, ErrorPage { viewer, heading, detail }).into_response(),
+        Err(_) => (answer, Outside { heading, detail }).into_response(),
+    }
+}

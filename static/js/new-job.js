@@ -1,0 +1,67 @@
+// The job form: adding and removing tasks, and the preview of what would run.
+
+import { find, on } from './dom.js';
+import { fieldsOf } from './forms.js';
+
+const PREVIEW_DELAY_MS = 200;
+
+const form = find('#job-form', HTMLFormElement);
+const tasks = find('#task-list', HTMLElement);
+/** @type {number | undefined} */
+let waiting;
+let previews = 0;
+
+async function preview() {
+  const mine = (previews += 1);
+  const response = await fetch('/jobs/preview', { method: 'POST', body: fieldsOf(form) }).catch(() => undefined);
+  const html = response?.ok ? await response.text() : '';
+  if (mine === previews) find('#preview', HTMLElement).innerHTML = html;
+}
+
+/** The same form, sent again after a lost answer, makes no second job. A changed one does. */
+function changed() {
+  find('[name=idempotency_key]', HTMLInputElement).value = crypto.getRandomValues(new Uint32Array(4)).join('-');
+  clearTimeout(waiting);
+  waiting = setTimeout(preview, PREVIEW_DELAY_MS);
+}
+
+/**
+ * Fields are named by their task's position, as refusals name them.
+ * @param {ParentNode} task
+ * @param {number} index
+ */
+function renumber(task, index) {
+  find('[data-number]', HTMLElement, task).textContent = String(index + 1);
+  for (const element of task.querySelectorAll('*')) {
+    for (const name of ['id', 'name', 'for', 'aria-describedby']) {
+      const value = element.getAttribute(name);
+      if (value) element.setAttribute(name, value.replace(/tasks\[\d+\]/, `tasks[${index}]`));
+    }
+  }
+}
+
+on('click', '#add-task', () => {
+  const task = document.importNode(find('.task', HTMLElement, find('#blank-task', HTMLTemplateElement).content), true);
+  renumber(task, tasks.children.length);
+  tasks.append(task);
+  find('[name$=".name"]', HTMLInputElement, task).focus();
+  changed();
+});
+
+on('click', '[data-removes-task]', (button) => {
+  button.closest('.task')?.remove();
+  [...tasks.children].forEach(renumber);
+  find('#add-task', HTMLElement).focus();
+  changed();
+});
+
+// Enter in a one-line field is too easily pressed to start a job with; Ctrl+Enter submits from anywhere.
+on('keydown', '#job-form', (_, event) => {
+  if (event.key !== 'Enter' || event.isComposing) return;
+  if (event.target instanceof HTMLInputElement) event.preventDefault();
+  if (event.ctrlKey || event.metaKey) form.requestSubmit();
+});
+
+form.addEventListener('input', changed);
+addEventListener('pageshow', changed);
+find('textarea', HTMLElement, tasks).focus();
