@@ -6,6 +6,7 @@ pub mod jobs;
 pub mod nodes;
 pub mod output;
 pub mod overview;
+mod own_password;
 pub mod people;
 mod permit;
 mod settings;

@@ -87,6 +87,23 @@ impl Service {
         Ok(output)
     }
 
+    /// The run whose output [`Service::output`] gives. None if the subtask has not started.
+    pub async fn latest_attempt(&self, caller: &Caller, job: &Job, task: u32, subtask: u32) -> Result<Option<Attempt>> {
+        caller.permit_for(Action::ReadJob, job)?;
+        Ok(self.store.latest_attempt(job.key, task, subtask).await?)
+    }
+
+    /// The subtask whose output says most: the first that failed, the first that runs, or the last that started.
+    pub async fn telling_subtask(&self, caller: &Caller, job: &Job, task: u32) -> Result<u32> {
+        caller.permit_for(Action::ReadJob, job)?;
+        for state in [AttemptState::Failed, AttemptState::Running] {
+            if let Some(subtasks) = self.store.subtasks_in(job.key, task, state).await?.ranges().next() {
+                return Ok(subtasks.start);
+            }
+        }
+        Ok(self.store.last_started_subtask(job.key, task).await?.unwrap_or(1))
+    }
+
     /// The node that ran it comes first, since the file may be on its own disk.
     async fn read_file(&self, job: &Job, attempt: &Attempt, request: Request) -> Result<(FilePart, Pin<Box<dyn AsyncRead + Send>>)> {
         let ran_on = self.store.node(&job.cluster, &attempt.node).await?.filter(|node| node.state != NodeState::Unapproved);

@@ -22,6 +22,7 @@ words! {
     Action {
         SignIn = "person.sign_in",
         SignOut = "person.sign_out",
+        ChangeOwnPassword = "person.change_password",
         ViewCluster = "cluster.view",
         SubmitJob = "job.submit",
         /// State and reason, also of jobs that the site hides from users.
@@ -52,7 +53,7 @@ impl Action {
     fn roles(self) -> &'static [Role] {
         use Action::*;
         match self {
-            SignIn | SignOut | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
+            SignIn | SignOut | ChangeOwnPassword | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
             ViewJob => &[Role::Operator, Role::Helpdesk],
             ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => &[Role::Operator],
             ViewPeople => &[Role::Helpdesk],

@@ -234,7 +234,7 @@ impl Service {
         is_due
     }
 
-    async fn begin_sign_in(&self, mut write: Write<'_>, person: Person, from: IpAddr, how: &str) -> Result<String> {
+    pub(super) async fn begin_sign_in(&self, mut write: Write<'_>, person: Person, from: IpAddr, how: &str) -> Result<String> {
         let caller = Caller { person, door: Door::Portal, origin: from.to_string(), credential: None };
         let secret = secret::generate();
         write.add_credential(CredentialKind::SignIn, caller.person.key, &caller.origin, &secret, None).await?;
@@ -243,7 +243,7 @@ impl Service {
         Ok(secret)
     }
 
-    fn count_try(&self, subjects: &[Subject]) -> Result<()> {
+    pub(super) fn count_try(&self, subjects: &[Subject]) -> Result<()> {
         self.failures.begin(subjects, Instant::now()).map_err(|wait| {
             let seconds = wait.as_secs() + 1;
             let message = format!("Too many sign-ins have failed. Try again in {}.", units::duration(seconds));

@@ -36,6 +36,11 @@ impl Store {
         sql!(statement, job, task, subtask).first(self.readers(), attempt).await
     }
 
+    pub async fn last_started_subtask(&self, job: JobKey, task: u32) -> Result<Option<u32>> {
+        let statement = "SELECT subtask FROM attempts WHERE job_key = ? AND task = ? ORDER BY subtask DESC LIMIT 1";
+        sql!(statement, job, task).first(self.readers(), |row| row.get("subtask")).await
+    }
+
     /// The subtasks whose attempt that counts is in this state.
     pub async fn subtasks_in(&self, job: JobKey, task: u32, state: AttemptState) -> Result<RangeSet> {
         // Consecutive subtasks keep the same distance from their rank, so each run of them is one row.

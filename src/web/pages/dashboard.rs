@@ -12,7 +12,7 @@ use super::viewer::Viewer;
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeState};
 use crate::model::{Page, Paging};
-use crate::service::jobs::{JobFilter, JobSort};
+use crate::service::jobs::{Direction, JobFilter};
 use crate::service::nodes::NodeFilter;
 use crate::service::overview::{NodeTally, Overview};
 use crate::service::{Action, Result};
@@ -54,7 +54,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
     }
     // Someone has dealt with those.
     troubled.retain(|node| node.state != NodeState::Offline);
-    let queued = JobFilter { state: Some(JobState::Queued), sort: Some(JobSort::Queue), ..Default::default() };
+    let queued = JobFilter { state: Some(JobState::Queued), order: Some(Direction::Ascending), ..Default::default() };
     let own = JobFilter { owner: Some(caller.person.name.clone()), ..Default::default() };
     Ok(Dashboard {
         overview: service.overview(caller, None).await?,

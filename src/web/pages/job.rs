@@ -98,9 +98,9 @@ impl Work {
         let runs = service.attempts(caller, cluster, id, number, view.state, &runs).await?;
         let subtask = match view.value.and_then(|value| nearest_subtask(&task, &value)).or(view.subtask) {
             Some(subtask) => subtask.clamp(1, task.subtasks.total().max(1)),
-            None => service.telling_subtask(caller, cluster, id, number).await?,
+            None => service.telling_subtask(caller, job, number).await?,
         };
-        let attempt = service.latest_attempt(caller, cluster, id, number, subtask).await?;
+        let attempt = service.latest_attempt(caller, job, number, subtask).await?;
         let run = task.spec.run(&id.to_string(), number, subtask);
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
         Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
