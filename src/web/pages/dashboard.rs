@@ -84,9 +84,12 @@ impl Dashboard {
         let silent = [Health::Unreachable, Health::Lost]
             .map(|health| (health.look().0, self.nodes_where(|it| it.health == health), "health", health.as_str()));
         let idle = NodeState::ALL.iter().filter(|state| **state != NodeState::Online);
-        let idle = idle.map(|state| (state.look().0, self.nodes_where(|it| it.state == *state), "state", state.as_str()));
+        let idle =
+            idle.map(|state| (state.look().0, self.nodes_where(|it| it.state == *state), "state", state.as_str()));
         let found = silent.into_iter().chain(idle).filter(|(_, nodes, ..)| *nodes > 0);
-        found.map(|(class, nodes, name, word)| (class, format!("{} {word}", nodes.grouped()), format!("{name}={word}"))).collect()
+        found
+            .map(|(class, nodes, name, word)| (class, format!("{} {word}", nodes.grouped()), format!("{name}={word}")))
+            .collect()
     }
 }
 

@@ -89,8 +89,8 @@ async fn show(
 impl Work {
     async fn load(service: &Service, caller: &Caller, job: &Job, view: View) -> Result<Self> {
         let (cluster, id) = (job.cluster.as_str(), job.id);
-        let tasks = service.tasks(caller, cluster, id, &Paging { limit: Some(TASKS_PER_PAGE), cursor: view.tasks });
-        let tasks = tasks.await?;
+        let tasks = Paging { limit: Some(TASKS_PER_PAGE), cursor: view.tasks };
+        let tasks = service.tasks(caller, cluster, id, &tasks).await?;
         let number = view.task.or_else(|| telling_task(&tasks.items)).unwrap_or(1);
         let task = service.task(caller, cluster, id, number).await?;
         let map = service.sweep_map(caller, cluster, id, number).await?;
@@ -108,7 +108,11 @@ impl Work {
 
     /// The task's name, and the value if it is a sweep.
     fn run_name(&self) -> String {
-        let task = if self.task.spec.name.is_empty() { format!("task {}", self.task.number) } else { self.task.spec.name.clone() };
+        let task = if self.task.spec.name.is_empty() {
+            format!("task {}", self.task.number)
+        } else {
+            self.task.spec.name.clone()
+        };
         self.run.value.map_or(task.clone(), |value| format!("{task}, value {value}"))
     }
 
@@ -188,10 +192,18 @@ fn run_time(attempt: &Attempt) -> String {
     seconds_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)).duration()
 }
 
-async fn cancel(State(portal): State<Portal>, caller: Caller, Path((cluster, id)): Path<(String, i64)>) -> Result<String> {
+async fn cancel(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path((cluster, id)): Path<(String, i64)>,
+) -> Result<String> {
     portal.service.cancel(&caller, &cluster, id).await.map(|_| format!("Canceled job {id}."))
 }
 
-async fn requeue(State(portal): State<Portal>, caller: Caller, Path((cluster, id)): Path<(String, i64)>) -> Result<String> {
+async fn requeue(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path((cluster, id)): Path<(String, i64)>,
+) -> Result<String> {
     portal.service.requeue(&caller, &cluster, id).await.map(|_| format!("Requeued job {id}."))
 }

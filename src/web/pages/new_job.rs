@@ -66,7 +66,16 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
     let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
     let priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
     let groups = service.node_groups(caller, Some(&cluster)).await?;
-    Ok(NewJob { viewer, cluster, original: start.clone, spec, blank: TaskSpec::default(), settings, priorities, groups })
+    Ok(NewJob {
+        viewer,
+        cluster,
+        original: start.clone,
+        spec,
+        blank: TaskSpec::default(),
+        settings,
+        priorities,
+        groups,
+    })
 }
 
 impl NewJob {
