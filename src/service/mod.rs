@@ -131,7 +131,7 @@ impl Service {
     }
 
     /// For lists, where no cluster means all of them.
-    fn cluster_name(&self, name: Option<&str>) -> Result<Option<&str>> {
+    pub fn cluster_name(&self, name: Option<&str>) -> Result<Option<&str>> {
         name.map(|name| Ok(self.cluster(name)?.name.as_str())).transpose()
     }
 }

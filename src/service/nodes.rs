@@ -55,6 +55,11 @@ impl Service {
         self.find_node(cluster, name).await
     }
 
+    /// Whether its agent is on the line at this moment. Its health says so only after a while.
+    pub fn is_connected(&self, node: &Node) -> bool {
+        self.hub.is_connected(node.key)
+    }
+
     pub async fn node_groups(&self, caller: &Caller, cluster: Option<&str>) -> Result<Vec<String>> {
         caller.permit(Action::ViewCluster)?;
         Ok(self.store.node_groups(self.cluster_name(cluster)?).await?)

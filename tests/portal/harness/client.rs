@@ -20,7 +20,16 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(url: &str, ca: Option<&[u8]>) -> Self {
-        let http = reqwest::Client::builder()
+        Self::built(url, reqwest::Client::builder(), ca)
+    }
+
+    /// The account that runs the tests, as the agent behind this socket vouches for it.
+    pub fn through_agent(socket: &std::path::Path) -> Self {
+        Self::built("http://agent", reqwest::Client::builder().unix_socket(socket), None)
+    }
+
+    fn built(url: &str, http: reqwest::ClientBuilder, ca: Option<&[u8]>) -> Self {
+        let http = http
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             // A kept connection would fail the first request after a restart of the head.

@@ -18,7 +18,7 @@ mod setup;
 
 use std::time::{Duration, Instant};
 
-pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*};
+pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*, setup::*};
 
 /// Long enough for two busy cores. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

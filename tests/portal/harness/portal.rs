@@ -116,7 +116,7 @@ impl Portal {
         let admin = self.anonymous().with_token(&self.admin_token);
         eventually("no job runs", async || {
             let attempt = async {
-                let running = admin.request(Method::GET, &cluster("/jobs?state=running,queued")).send().await?;
+                let running = admin.request(Method::GET, &cluster("/jobs?active=true")).send().await?;
                 let page: serde_json::Value = running.error_for_status()?.json().await?;
                 let jobs = page["items"].as_array().cloned().unwrap_or_default();
                 for job in &jobs {

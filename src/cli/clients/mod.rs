@@ -1,0 +1,95 @@
+//! The commands for users and administrators. They are clients of the API, and can do nothing that it cannot.
+
+mod api;
+mod job;
+mod node;
+mod output;
+mod screen;
+mod settings;
+mod submit;
+mod task;
+mod token;
+mod user;
+
+use anyhow::Result;
+
+use self::api::Api;
+use self::screen::Screen;
+pub use self::screen::harmless;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Submit, list, watch and cancel jobs
+    Job(InCluster<job::Command>),
+    /// Look at a job's tasks and their runs
+    Task(InCluster<task::Command>),
+    /// List, add and operate nodes
+    Node(InCluster<node::Command>),
+    /// List, add and change people
+    User(Client<user::Command>),
+    /// Manage your API tokens
+    Token(Client<token::Command>),
+    /// Show and change the site's settings
+    Settings(Client<settings::Command>),
+}
+
+#[derive(clap::Args)]
+pub struct Client<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    /// Print the API's JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct InCluster<C: clap::Subcommand> {
+    #[command(flatten)]
+    client: Client<C>,
+    /// Which of the portal's clusters
+    #[arg(long, global = true, value_name = "NAME", env = "NODEHOUSE_CLUSTER", default_value = "default")]
+    cluster: String,
+}
+
+/// What every client command works with.
+struct Session {
+    api: Api,
+    screen: Screen,
+    cluster: String,
+}
+
+impl Session {
+    fn open(json: bool, cluster: String) -> Result<Self> {
+        Ok(Self { api: Api::find()?, screen: Screen { json }, cluster })
+    }
+
+    fn in_cluster(&self, rest: &[&str]) -> Vec<String> {
+        ["clusters", &self.cluster].iter().chain(rest).map(|part| part.to_string()).collect()
+    }
+
+    fn in_job(&self, id: i64, rest: &[&str]) -> Vec<String> {
+        self.in_cluster(&[&["jobs", &id.to_string()], rest].concat())
+    }
+}
+
+pub fn run(command: Command) -> Result<()> {
+    let whole_portal = |json| Session::open(json, "default".into());
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        match command {
+            Command::Job(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Token(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Settings(it) => it.command.run(&whole_portal(it.json)?).await,
+        }
+    })
+}
+
+/// Reads `NAME=VALUE`.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+/// For a filter that takes no parameters.
+const EVERYTHING: &[(&str, &str); 0] = &[];

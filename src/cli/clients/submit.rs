@@ -1,0 +1,240 @@
+//! `nodehouse job submit`: from flags and files to a job.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::Method;
+use serde_json::Value;
+
+use super::screen::{Row, read, text};
+use super::{Session, assignment, job, output};
+use crate::model::job::Job;
+use crate::model::priority::Priority;
+use crate::model::spec::{Environment, JobSpec, TaskSpec};
+use crate::model::sweep::Sweep;
+use crate::model::{os_text, units};
+use crate::service::jobs::Preview;
+use crate::web::request::MAX_BODY_BYTES;
+
+/// A job reaches the portal through its node's agent, so it needs none of these secrets.
+const NOT_CARRIED: [&str; 4] = ["NODEHOUSE_URL", "NODEHOUSE_TOKEN", "NODEHOUSE_CA", "NODEHOUSE_JOIN"];
+
+#[derive(clap::Args)]
+#[group(id = "work", required = true, multiple = false, args = ["command", "script", "spec"])]
+pub struct Options {
+    /// One word is a line for bash; several are a program and its arguments, passed as they are
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// Run this script, as it is now; - reads standard input
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Submit a job written as the API's JSON; other flags override it
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// Run once for each value, which is in $NODEHOUSE_VALUE and {value} in paths
+    #[arg(long, value_name = "START-END[:STEP]", value_parser = parse_sweep, allow_hyphen_values = true)]
+    #[arg(conflicts_with = "spec")]
+    sweep: Option<Sweep>,
+    /// Also replace * in the command and in paths by the sweep's value
+    #[arg(long, requires = "sweep")]
+    asterisk: bool,
+    /// Do not run it again when its node is lost
+    #[arg(long, conflicts_with = "spec")]
+    no_rerun: bool,
+    /// [default: the program's or the script's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// The project that it is for
+    #[arg(long)]
+    project: Option<String>,
+    /// lowest, below_normal, normal, above_normal, highest, or 0 to 4000
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// Cores for each run
+    #[arg(long, value_name = "N")]
+    cores: Option<u32>,
+    /// The most cores to hold at once
+    #[arg(long, value_name = "N")]
+    max_cores: Option<u32>,
+    /// Memory for each run, such as 512MB or 4GB
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_memory)]
+    memory: Option<u64>,
+    /// For the whole job, such as 45m or 2h30m
+    #[arg(long, alias = "time", value_name = "TIME", value_parser = units::parse_duration)]
+    time_limit: Option<u64>,
+    /// Run only on nodes that are in all of these groups
+    #[arg(long = "node-group", value_name = "NAME", value_delimiter = ',')]
+    node_groups: Vec<String>,
+    /// [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    work_dir: Option<PathBuf>,
+    /// A file for the output, with {job}, {task} and {value} replaced [default: the portal keeps it]
+    #[arg(long, value_name = "FILE")]
+    stdout: Option<PathBuf>,
+    /// A file for error output [default: with the rest]
+    #[arg(long, value_name = "FILE")]
+    stderr: Option<PathBuf>,
+    /// Set a variable; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    /// Start from your login environment and home on the cluster, not from this shell's variables and folder
+    #[arg(long)]
+    login: bool,
+    /// A submission that is repeated with the same key gives the first job, and makes no second
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Wait until it ends, printing the output if it is one run, and fail unless it finished
+    #[arg(long)]
+    wait: bool,
+    /// Submit nothing: check the job, and show each task's first and last run
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+}
+
+impl Options {
+    pub(super) async fn submit(self, session: &Session) -> Result<()> {
+        let Session { api, screen, .. } = session;
+        let spec = self.job()?;
+        if self.dry_run {
+            return screen.table::<Preview>(read(api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?)?);
+        }
+        let mut request = api.request(Method::POST, &session.in_cluster(&["jobs"])).json(&spec);
+        if let Some(key) = &self.idempotency_key {
+            request = request.header("idempotency-key", key);
+        }
+        let answer = api.json(request).await?;
+        if !self.wait {
+            return screen.say(answer, job::submitted);
+        }
+        let job: Job = read(answer.clone())?;
+        eprintln!("{}", job::submitted(job.clone()));
+        if job.subtasks.total() == 1 && spec.stdout.is_empty() && !screen.json {
+            output::Options::following(job.id).print(session).await?;
+        }
+        let ended = job::wait(session, answer).await?;
+        if screen.json {
+            screen.say(ended.clone(), |_: Value| String::new())?;
+        }
+        job::outcome(&ended)
+    }
+
+    fn job(&self) -> Result<JobSpec> {
+        let base = match &self.spec {
+            Some(file) => read_spec(file)?,
+            None => JobSpec { name: self.script_name(), tasks: vec![self.task()?], ..JobSpec::default() },
+        };
+        let path = |given: &Option<PathBuf>, otherwise| given.as_ref().map_or(otherwise, os_text::encode);
+        let mut work_dir = path(&self.work_dir, base.work_dir);
+        if !self.login && !work_dir.starts_with(['/', '~']) {
+            let here = std::env::current_dir().context("cannot tell the current folder; name one with --work-dir")?;
+            work_dir = os_text::encode(here.join(os_text::decode(&work_dir)).components().as_path());
+        }
+        Ok(JobSpec {
+            name: self.name.clone().unwrap_or(base.name),
+            project: self.project.clone().unwrap_or(base.project),
+            priority: self.priority.or(base.priority),
+            cores: self.cores.or(base.cores),
+            memory_mb: self.memory.or(base.memory_mb),
+            max_cores: self.max_cores.or(base.max_cores),
+            time_limit_seconds: self.time_limit.or(base.time_limit_seconds),
+            node_groups: if self.node_groups.is_empty() { base.node_groups } else { self.node_groups.clone() },
+            work_dir,
+            stdout: path(&self.stdout, base.stdout),
+            stderr: path(&self.stderr, base.stderr),
+            env: base.env.into_iter().chain(self.env.clone()).collect(),
+            base_env: base.base_env.or_else(|| (!self.login).then(own_environment)),
+            ..base
+        })
+    }
+
+    fn task(&self) -> Result<TaskSpec> {
+        let words: Vec<_> = self.command.iter().map(os_text::encode).collect();
+        let command = match &words[..] {
+            [line] => line.clone(),
+            words => shlex::try_join(words.iter().map(String::as_str))?,
+        };
+        let script = self.script.as_deref().map(read_text).transpose()?.unwrap_or_default();
+        let (sweep, asterisk, rerunnable) = (self.sweep, self.asterisk, !self.no_rerun);
+        Ok(TaskSpec { command, script, sweep, asterisk, rerunnable, ..TaskSpec::default() })
+    }
+
+    fn script_name(&self) -> String {
+        let name = self.script.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
+        text(name.map(|name| crate::model::shorten(&name.to_string_lossy().replace(char::is_control, " "), 100)))
+    }
+}
+
+fn own_environment() -> Environment {
+    let variables = std::env::vars_os().map(|(name, value)| (os_text::encode(name), os_text::encode(value)));
+    variables.filter(|(name, _)| !NOT_CARRIED.contains(&name.as_str())).collect()
+}
+
+fn read_spec(file: &Path) -> Result<JobSpec> {
+    let text = read_text(file)?;
+    let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+    let spec = serde_path_to_error::deserialize(&mut reader).map_err(|fault| anyhow!("{}: {fault}", file.display()))?;
+    reader.end().with_context(|| file.display().to_string())?;
+    Ok(spec)
+}
+
+fn read_text(file: &Path) -> Result<String> {
+    let (mut bytes, shown) = (Vec::new(), file.display());
+    let read = match file.as_os_str() == "-" {
+        true => std::io::stdin().take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(file).and_then(|it| it.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)),
+    };
+    read.with_context(|| format!("cannot read {shown}"))?;
+    ensure!(bytes.len() <= MAX_BODY_BYTES, "{shown} is larger than {} MiB", MAX_BODY_BYTES >> 20);
+    ensure!(!bytes.is_empty(), "{shown} is empty");
+    if bytes.contains(&0) {
+        bail!("{shown} is not plain text: it is a program, or was saved as UTF-16. Save it as UTF-8");
+    }
+    Ok(os_text::encode(<OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes)))
+}
+
+fn parse_sweep(text: &str) -> Result<Sweep, &'static str> {
+    let read = || {
+        let (range, step) = text.split_once(':').unwrap_or((text, "1"));
+        // The start may have a sign of its own.
+        let (start, end) = range.split_at(1 + range.get(1..)?.find('-')?);
+        Some(Sweep { start: start.parse().ok()?, end: end[1..].parse().ok()?, step: step.parse().ok()? })
+    };
+    read().ok_or("write it like 1-1000, or 0-100:5 for every fifth value")
+}
+
+impl Row for Preview {
+    const HEADINGS: &[&str] = &["task", "runs", "first", "last"];
+    const NONE: &str = "It has no tasks.";
+
+    fn cells(self) -> Vec<String> {
+        let [first, last] = [self.first, self.last].map(|run| {
+            let value = text(run.value.map(|value| format!("NODEHOUSE_VALUE={value} ")));
+            let command = if run.command.is_empty() { "(script)" } else { &run.command };
+            format!("{value}{command}{}{}", if run.stdout.is_empty() { "" } else { " > " }, run.stdout)
+        });
+        vec![self.task.to_string(), units::grouped(self.subtasks), first, last]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_sweep_can_be_written(start: i32, end: i32, step: u32) {
+            prop_assert_eq!(parse_sweep(&format!("{start}-{end}:{step}")), Ok(Sweep { start, end, step }));
+            prop_assert_eq!(parse_sweep(&format!("{start}-{end}")), Ok(Sweep { start, end, step: 1 }));
+        }
+
+        #[test]
+        fn what_is_not_a_sweep_is_refused(before in "[0-9:-]{0,4}", after in "[0-9:-]{0,4}") {
+            let text = format!("{before}é{after}");
+            prop_assert!(parse_sweep(&text).is_err());
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The commands. Nothing here starts a thread or a runtime before it knows which command runs:
+//! the launcher must be alone in its process, and agents, keepers and workers must stay small.
+
+mod clients;
+mod head;
+mod up;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::agent;
+
+/// A web portal, administration console and scheduler for compute clusters
+#[derive(Parser)]
+#[command(name = "nodehouse", version, after_help = "To try it on this machine: nodehouse up")]
+enum Command {
+    /// Run a whole cluster on this machine, with no root and no settings
+    Up(up::Options),
+    /// Run the head of a cluster
+    Serve(head::ServeOptions),
+    /// Run a node's agent
+    Agent(agent::Options),
+    /// Print a link that signs the administrator in once; run it on the head
+    AdminLink(head::LinkOptions),
+    #[command(flatten)]
+    Client(clients::Command),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    // Only agents run this, and its further arguments are a title for `ps`.
+    if std::env::args_os().nth(1).is_some_and(|word| word == "launch") {
+        return agent::launch();
+    }
+    let outcome = match Command::parse() {
+        Command::Up(options) => logged(|| head::run(up::up(options))),
+        Command::Serve(options) => logged(|| head::run(head::serve(options))),
+        Command::Agent(options) => logged(|| agent::run(options)),
+        Command::AdminLink(options) => head::run(head::admin_link(options)),
+        Command::Client(command) => clients::run(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("nodehouse: {}", clients::harmless(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn logged(daemon: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,nodehouse=info".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    daemon()
+}

@@ -1,0 +1,154 @@
+//! Jobs.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderMap, StatusCode, header};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::site::ClusterPath;
+use super::{PREFIX, Reply, whole};
+use crate::model::job::{Job, JobEvent, JobState};
+use crate::model::spec::JobSpec;
+use crate::model::{Page, Paging, os_text};
+use crate::service::jobs::{JobFilter, Preview};
+use crate::service::{Caller, Result};
+use crate::web::Portal;
+use crate::web::request::{Json, Path, Query};
+
+pub fn routes() -> OpenApiRouter<Portal> {
+    OpenApiRouter::new()
+        .routes(routes!(list_jobs, submit_job))
+        .routes(routes!(preview_job))
+        .routes(routes!(get_job))
+        .routes(routes!(get_job_spec))
+        .routes(routes!(get_job_position))
+        .routes(routes!(list_job_history))
+        .routes(routes!(cancel_job))
+        .routes(routes!(requeue_job))
+        .routes(routes!(clone_job))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct JobPath {
+    pub cluster: String,
+    pub id: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Position {
+    /// How many queued jobs come before it. Null unless it is queued.
+    jobs_ahead: Option<u64>,
+}
+
+/// List jobs
+#[utoipa::path(get, path = "/clusters/{cluster}/jobs", tag = "jobs", params(ClusterPath, JobFilter, Paging),
+    responses((status = OK, body = Page<Job>)))]
+async fn list_jobs(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<ClusterPath>,
+    Query(filter): Query<JobFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Job>> {
+    portal.service.jobs(&caller, Some(&at.cluster), &filter, &paging).await.map(Json)
+}
+
+/// Submit a job
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs", tag = "jobs", request_body = JobSpec,
+    params(ClusterPath, ("Idempotency-Key" = Option<String>, Header, nullable = false,
+        description = "A submission that is repeated with the same key gives the job that the first one made.")),
+    responses((status = CREATED, body = Job)))]
+async fn submit_job(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<ClusterPath>,
+    headers: HeaderMap,
+    Json(spec): Json<JobSpec>,
+) -> Result<Response> {
+    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let key = key.map(|key| os_text::encode(OsStr::from_bytes(key.as_bytes())));
+    portal.service.submit(&caller, &at.cluster, spec, key).await.map(created)
+}
+
+/// Check a job without submitting it, and show each task's first and last run
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/preview", tag = "jobs", params(ClusterPath),
+    request_body = JobSpec, responses((status = OK, body = Page<Preview>)))]
+async fn preview_job(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<ClusterPath>,
+    Json(spec): Json<JobSpec>,
+) -> Reply<Page<Preview>> {
+    portal.service.cluster_name(Some(&at.cluster))?;
+    portal.service.preview(&caller, spec).map(whole)
+}
+
+/// Get a job
+#[utoipa::path(get, path = "/clusters/{cluster}/jobs/{id}", tag = "jobs", params(JobPath),
+    responses((status = OK, body = Job)))]
+async fn get_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
+    portal.service.job(&caller, &at.cluster, at.id).await.map(Json)
+}
+
+/// Get a job as it was submitted, with the site's defaults and without `base_env`
+#[utoipa::path(get, path = "/clusters/{cluster}/jobs/{id}/spec", tag = "jobs", params(JobPath),
+    responses((status = OK, body = JobSpec)))]
+async fn get_job_spec(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<JobSpec> {
+    portal.service.job_spec(&caller, &at.cluster, at.id).await.map(Json)
+}
+
+/// Get a job's place in the queue
+#[utoipa::path(get, path = "/clusters/{cluster}/jobs/{id}/position", tag = "jobs", params(JobPath),
+    responses((status = OK, body = Position)))]
+async fn get_job_position(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Position> {
+    let job = portal.service.job(&caller, &at.cluster, at.id).await?;
+    let ahead = portal.service.jobs_ahead(&caller, &job).await?;
+    Ok(Json(Position { jobs_ahead: (job.state == JobState::Queued).then_some(ahead) }))
+}
+
+/// List what has happened to a job, newest first
+#[utoipa::path(get, path = "/clusters/{cluster}/jobs/{id}/history", tag = "jobs", params(JobPath, Paging),
+    responses((status = OK, body = Page<JobEvent>)))]
+async fn list_job_history(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<JobPath>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<JobEvent>> {
+    portal.service.job_history(&caller, &at.cluster, at.id, &paging).await.map(Json)
+}
+
+/// Cancel a job
+///
+/// Its processes get TERM, and KILL after the site's grace period. It is `canceled` when none is left.
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/cancel", tag = "jobs", params(JobPath),
+    responses((status = OK, body = Job)))]
+async fn cancel_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
+    portal.service.cancel(&caller, &at.cluster, at.id).await.map(Json)
+}
+
+/// Run again, under the same id, all of a job that has not finished
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/requeue", tag = "jobs", params(JobPath),
+    responses((status = OK, body = Job)))]
+async fn requeue_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
+    portal.service.requeue(&caller, &at.cluster, at.id).await.map(Json)
+}
+
+/// Submit a copy of a job, as the caller
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/clone", tag = "jobs", params(JobPath),
+    responses((status = CREATED, body = Job)))]
+async fn clone_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Result<Response> {
+    portal.service.clone_job(&caller, &at.cluster, at.id).await.map(created)
+}
+
+fn created(job: Job) -> Response {
+    let location = format!("{PREFIX}/clusters/{}/jobs/{}", job.cluster, job.id);
+    (StatusCode::CREATED, [(header::LOCATION, location)], Json(job)).into_response()
+}

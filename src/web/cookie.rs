@@ -1,0 +1,34 @@
+//! The cookie of a sign-in. Scripts cannot read it, and other sites' forms do not send it.
+
+use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
+use http::HeaderMap;
+
+use super::request::Peer;
+
+pub fn signed_in(secret: &str, peer: &Peer) -> CookieJar {
+    CookieJar::new().add(cookie(secret, peer))
+}
+
+pub fn signed_out(peer: &Peer) -> CookieJar {
+    let mut cookie = cookie("", peer);
+    cookie.make_removal();
+    CookieJar::new().add(cookie)
+}
+
+pub(super) fn secret(headers: &HeaderMap, peer: &Peer) -> Option<String> {
+    CookieJar::from_headers(headers).get(&name(peer)).map(|cookie| cookie.value().into())
+}
+
+fn cookie(value: &str, peer: &Peer) -> Cookie<'static> {
+    let cookie = Cookie::build((name(peer), value.to_owned()));
+    cookie.path("/").http_only(true).same_site(SameSite::Lax).secure(peer.secure).build()
+}
+
+/// Browsers share cookies between the ports of a host, so the port is part of the name.
+fn name(peer: &Peer) -> String {
+    let prefix = if peer.secure { "__Host-" } else { "" };
+    match peer.port {
+        None | Some(80 | 443) => format!("{prefix}nodehouse"),
+        Some(port) => format!("{prefix}nodehouse-{port}"),
+    }
+}

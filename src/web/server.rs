@@ -1,0 +1,121 @@
+//! Accepting connections: HTTP/1.1 and HTTP/2, plain or over TLS. A silent client is not waited for.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use crate::link::pki;
+
+/// Further connections wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 10_000;
+const MAX_REQUESTS_PER_CONNECTION: u32 = 100;
+const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// For a TLS handshake, for a request's headers, and for the answer to a ping.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How a request from the network arrived.
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub address: IpAddr,
+    pub tls: bool,
+    _place: Arc<OwnedSemaphorePermit>,
+}
+
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<TlsAcceptor>,
+}
+
+impl Listener {
+    pub(super) async fn serve(self, routes: Router) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let (stream, from) = self.accept().await;
+            let connection =
+                Connection { address: from.ip().to_canonical(), tls: self.tls.is_some(), _place: place.into() };
+            let (routes, tls) = (routes.clone(), self.tls.clone());
+            tokio::spawn(async move {
+                let Some(tls) = tls else { return converse(stream, routes, connection).await };
+                match timeout(PATIENCE, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(stream) => converse(stream, routes, connection).await,
+                    Err(error) => tracing::debug!("no TLS handshake with {from}: {error}"),
+                }
+            });
+        }
+    }
+
+    async fn accept(&self) -> (tokio::net::TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, from)) if stream.set_nodelay(true).is_ok() => return (stream, from),
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+    }
+}
+
+/// Answers the requests of one connection, each of which is given `origin` as an extension.
+pub(super) async fn converse<S, O>(stream: S, routes: Router, origin: O)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    O: Clone + Send + Sync + 'static,
+{
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEADER_BYTES as usize);
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(PATIENCE).keep_alive_timeout(PATIENCE);
+    builder.http2().max_concurrent_streams(MAX_REQUESTS_PER_CONNECTION).max_header_list_size(MAX_HEADER_BYTES);
+    let asked = Notify::new();
+    let answer = hyper::service::service_fn(|mut request: http::Request<Incoming>| {
+        asked.notify_one();
+        request.extensions_mut().insert(origin.clone());
+        routes.clone().oneshot(request)
+    });
+    // hyper's own timers start only once it knows which protocol the client speaks.
+    tokio::select! {
+        Err(_) = timeout(PATIENCE, asked.notified()) => {}
+        ended = builder.serve_connection(TokioIo::new(stream), answer) => {
+            if let Err(error) = ended {
+                tracing::debug!("a connection broke: {error}");
+            }
+        }
+    }
+}
+
+pub fn tls(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor> {
+    let builder = rustls::ServerConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions()?;
+    let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+pub fn tls_from_files(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor> {
+    let cert_name = format!("{} (web.tls_cert_file)", cert_file.display());
+    let key_name = format!("{} (web.tls_key_file)", key_file.display());
+    let read = |file, name| std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"));
+    let (chain, key) = (read(cert_file, &cert_name)?, read(key_file, &key_name)?);
+    let [chain, key] = [&chain, &key].map(|text| text.trim_start_matches('\u{feff}').as_bytes());
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().context(cert_name.clone())?;
+    ensure!(!chain.is_empty(), "{cert_name} holds no certificate in PEM");
+    let key = PrivateKeyDer::from_pem_slice(key).ok();
+    let key = key.with_context(|| format!("{key_name} holds no private key in PEM, or only an encrypted one"))?;
+    tls(chain, key).with_context(|| format!("{key_name} is not a usable key for {cert_name}"))
+}
