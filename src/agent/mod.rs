@@ -158,12 +158,12 @@ impl Agent {
     ) -> anyhow::Result<Self> {
         let mark = format!("nodehouse-{}", &secret::fingerprint(identity.public_key())[..10]);
         let mounts = Mounts::read();
-        let cgroup = config.cgroups.then(|| Cgroup::claim(&mounts, &format!("{mark}-probe")));
+        let cgroup = config.cgroups.then(|| Cgroup::claim(&mounts, account::is_root(), &format!("{mark}-probe")));
         let limits_note = match &cgroup {
             Some(Ok(cgroup)) => format!("Jobs are held to their cores and memory by cgroups v{}.", cgroup.version()),
             Some(Err(why)) => format!(
                 "Jobs are not held to their cores and memory, because {why}. To enforce limits, run the agent \
-                 as root with writable cgroups, or as a systemd service with Delegate=yes."
+                 as root, on a machine or in a container whose cgroups it may write to."
             ),
             None => {
                 "Jobs are not held to their cores and memory, because the agent's settings say cgroups = false.".into()

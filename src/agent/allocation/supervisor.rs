@@ -112,7 +112,7 @@ impl Supervisor {
         if self.keeper_seen {
             self.channel = socket::connect(&self.journal.socket()).await.ok().map(Channel::new);
         }
-        // On v2, systemd wipes the limits when it starts the agent's service again.
+        // The former agent may have died between noting new limits and setting them.
         self.apply_limits().await;
     }
 

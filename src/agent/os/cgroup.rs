@@ -1,4 +1,4 @@
-//! One cgroup for each allocation, below the agent's own, in v2 or v1. It holds the allocation's
+//! One cgroup for each allocation, in v2 or v1. It holds the allocation's
 //! processes to their memory, cores and number, and counts what they use.
 
 use std::fs::{self, File};
@@ -20,6 +20,8 @@ const TASKS_PER_CORE: u64 = 4096;
 const CPU_PERIOD_US: u64 = 100_000;
 /// In v2 a group with controllers for its children may hold no process, so the agent moves here.
 const AGENT_LEAF: &str = "nodehouse-agent";
+/// In v2, the parent of the jobs of every agent with root.
+const TOP_GROUP: &str = "nodehouse";
 
 /// A group, as its folder under each controller. In v2 they are all one folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,13 +36,13 @@ pub struct Cgroup {
 impl Cgroup {
     /// The group below which this agent may make others, which it proves by making `probe`.
     /// The error completes the sentence "Limits are not enforced, because".
-    pub fn claim(mounts: &Mounts, probe: &str) -> Result<Self, String> {
+    pub fn claim(mounts: &Mounts, is_root: bool, probe: &str) -> Result<Self, String> {
         let own = |controller| mounts.own_group(Some(controller));
         let parent = match (own("memory").zip(own("cpu")), mounts.own_group(None)) {
             (Some((memory, cpu)), _) => {
                 Self { unified: false, memory, cpu, cpuacct: own("cpuacct"), pids: own("pids") }
             }
-            (None, Some(own)) => Self::claim_unified(&own)?,
+            (None, Some(own)) => Self::claim_unified(&own, is_root)?,
             (None, None) => return Err("no cgroups are mounted".into()),
         };
         let probe = parent.child(probe);
@@ -50,33 +52,27 @@ impl Cgroup {
         Ok(parent)
     }
 
-    fn claim_unified(own: &Path) -> Result<Self, String> {
-        let base = own.parent().filter(|_| own.ends_with(AGENT_LEAF)).unwrap_or(own);
-        let offered = read(base, "cgroup.controllers");
-        let has = |controller| offered.split_whitespace().any(|name| name == controller);
-        if !has("memory") || !has("cpu") {
-            return Err(format!("the memory and cpu controllers are not delegated to {}", base.display()));
-        }
-        let enable =
-            || write(base, "cgroup.subtree_control", if has("pids") { "+cpu +memory +pids" } else { "+cpu +memory" });
-        // Only the true root lacks cgroup.type, and only it may have both processes and children.
-        let must_move = own == base && base.join("cgroup.type").exists();
-        if must_move {
-            let leaf = base.join(AGENT_LEAF);
+    /// Root takes a group at the top of the machine's tree. Below its own it could get no controllers when
+    /// started from a shell, and systemd before 254 cannot restart a service whose group hands them down.
+    fn claim_unified(own: &Path, is_root: bool) -> Result<Self, String> {
+        // The top of a container's tree has cgroup.type, like every group but the true top.
+        let is_top = |group: &&Path| group.join("cgroup.controllers").exists() && !group.join("cgroup.type").exists();
+        let base = if let Some(top) = own.ancestors().find(is_top).filter(|_| is_root) {
+            let base = top.join(TOP_GROUP);
+            fs::create_dir_all(&base).map_err(|error| cannot_write(top, &error))?;
+            hand_down(top)?;
+            hand_down(&base).map(|()| base)?
+        } else if let Some(base) = own.parent().filter(|_| own.ends_with(AGENT_LEAF)) {
+            hand_down(base).map(|()| base.to_owned())?
+        } else {
+            let leaf = own.join(AGENT_LEAF);
             let moved = fs::create_dir_all(&leaf).and_then(|()| write(&leaf, "cgroup.procs", 0));
-            moved.map_err(|error| cannot_write(base, &error))?;
-        }
-        if let Err(error) = enable() {
-            if must_move {
-                let _ = write(base, "cgroup.procs", 0).and_then(|()| fs::remove_dir(base.join(AGENT_LEAF)));
-            }
-            return Err(match error.kind() {
-                io::ErrorKind::ResourceBusy => format!("other processes share the cgroup {}", base.display()),
-                _ => cannot_write(base, &error),
-            });
-        }
-        let pids = has("pids").then(|| base.to_owned());
-        Ok(Self { unified: true, memory: base.to_owned(), cpu: base.to_owned(), cpuacct: None, pids })
+            let handed = moved.map_err(|error| cannot_write(own, &error)).and_then(|()| hand_down(own));
+            handed.inspect_err(|_| _ = write(own, "cgroup.procs", 0).and_then(|()| fs::remove_dir(&leaf)))?;
+            own.to_owned()
+        };
+        let pids = offers(&base, "pids").then(|| base.clone());
+        Ok(Self { unified: true, memory: base.clone(), cpu: base, cpuacct: None, pids })
     }
 
     pub fn version(&self) -> u8 {
@@ -171,6 +167,22 @@ impl Cgroup {
     }
 }
 
+fn offers(group: &Path, controller: &str) -> bool {
+    read(group, "cgroup.controllers").split_whitespace().any(|name| name == controller)
+}
+
+/// Gives a v2 group's controllers to its children.
+fn hand_down(group: &Path) -> Result<(), String> {
+    if !offers(group, "memory") || !offers(group, "cpu") {
+        return Err(format!("the memory and cpu controllers are not delegated to {}", group.display()));
+    }
+    let controllers = if offers(group, "pids") { "+cpu +memory +pids" } else { "+cpu +memory" };
+    write(group, "cgroup.subtree_control", controllers).map_err(|error| match error.kind() {
+        io::ErrorKind::ResourceBusy => format!("other processes share the cgroup {}", group.display()),
+        _ => cannot_write(group, &error),
+    })
+}
+
 /// Innermost first. A job of the agent's own account can make subgroups, as container runtimes do.
 fn with_subgroups(group: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(group).into_iter().flatten().flatten();
@@ -208,11 +220,11 @@ mod tests {
 
     fn claim(tree: &Path, own: &str) -> Result<Cgroup, String> {
         let mountinfo = format!("30 23 0:26 / {} rw - cgroup2 cgroup2 rw\n", tree.display());
-        Cgroup::claim(&Mounts::new(mountinfo, format!("0::{own}\n")), "probe")
+        Cgroup::claim(&Mounts::new(mountinfo, format!("0::{own}\n")), true, "probe")
     }
 
     #[test]
-    fn in_v2_the_agent_moves_to_a_leaf_and_finds_the_same_parent_after_a_restart() {
+    fn in_a_v2_container_the_agent_moves_to_a_leaf_and_finds_the_same_parent_after_a_restart() {
         let tree = tempfile::tempdir().unwrap();
         let unit = tree.path().join("unit");
         fill(
@@ -237,9 +249,10 @@ mod tests {
     #[test]
     fn v2_limits_are_written_and_never_shrink_below_what_is_in_use() {
         let tree = tempfile::tempdir().unwrap();
-        fill(tree.path(), &[("cgroup.controllers", "cpu memory pids\n"), ("cgroup.subtree_control", "")]);
-        let group = claim(tree.path(), "/").unwrap().child("job");
-        let folder = tree.path().join("job");
+        let files = [("cgroup.controllers", "cpu memory pids\n"), ("cgroup.subtree_control", "")];
+        [tree.path(), &tree.path().join(TOP_GROUP)].into_iter().for_each(|group| fill(group, &files));
+        let group = claim(tree.path(), "/user.slice/session.scope").unwrap().child("job");
+        let folder = tree.path().join("nodehouse/job");
         let limits = ["cpu.max", "memory.max", "memory.swap.max", "pids.max"];
         fill(&folder, &limits.map(|name| (name, "max")));
         fill(&folder, &[("memory.stat", "anon 104857600\nfile 9\n"), ("memory.peak", "209715200\n")]);
