@@ -3,10 +3,14 @@
 //! The library exists for the `nodehouse` binary. Programs talk to a portal through its API.
 
 mod agent;
+mod backend;
 mod config;
+mod hub;
 mod identity;
 mod link;
 mod model;
+mod scheduler;
+mod service;
 mod store;
 
 /// Property tests try the same cases on every run.

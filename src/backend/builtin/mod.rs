@@ -1,0 +1,133 @@
+//! The built-in scheduler. One task owns a cluster's queue. It takes in all that has arrived, plans,
+//! commits the lot at once, and only then tells agents and callers.
+
+mod allocation;
+mod cluster;
+mod commands;
+mod job;
+mod nodes;
+mod placing;
+mod reports;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::MissedTickBehavior;
+
+use self::cluster::{Cluster, Site};
+use super::{Backend, Error, NodeCommand, Reply, Submission};
+use crate::config::head::AgentsConfig;
+use crate::hub::AgentEvent;
+use crate::model::job::Job;
+use crate::model::person::AuditRecord;
+use crate::model::settings::Settings;
+use crate::model::{JobKey, NodeKey};
+use crate::store::{Store, Superseded};
+
+/// Commands and reports that share a commit, at most.
+const BATCH: usize = 256;
+const RELOAD_PAUSE: Duration = Duration::from_secs(1);
+
+type Answer<T> = oneshot::Sender<Result<T, Error>>;
+
+enum Command {
+    Submit(Box<Submission>, Answer<Job>),
+    Cancel(JobKey, AuditRecord, Answer<()>),
+    Requeue(JobKey, AuditRecord, Answer<()>),
+    Node(NodeKey, NodeCommand, AuditRecord, Answer<()>),
+}
+
+pub struct Builtin {
+    commands: mpsc::Sender<Command>,
+}
+
+impl Builtin {
+    pub async fn start(
+        name: &str,
+        store: Arc<Store>,
+        events: mpsc::Receiver<AgentEvent>,
+        settings: watch::Receiver<Settings>,
+        agents: &AgentsConfig,
+    ) -> anyhow::Result<Self> {
+        let (unreachable_after, lost_after) =
+            (agents.unreachable_after.unsigned_abs(), agents.lost_after.unsigned_abs());
+        let site = Site { name: name.to_owned(), store, settings, unreachable_after, lost_after };
+        let (commands, inbox) = mpsc::channel(BATCH);
+        tokio::spawn(own(Cluster::load(site).await?, inbox, events));
+        Ok(Self { commands })
+    }
+
+    fn ask<T: Send + 'static>(&self, command: impl FnOnce(Answer<T>) -> Command) -> Reply<'_, T> {
+        let (answer, answered) = oneshot::channel();
+        let command = command(answer);
+        Box::pin(async {
+            // A command that could not be committed is dropped, and its answer with it.
+            _ = self.commands.send(command).await;
+            let message = "The head could not write to its database, so this may not have taken effect. Try again.";
+            answered.await.unwrap_or_else(|_| Err(Error::Unavailable(message.into())))
+        })
+    }
+}
+
+impl Backend for Builtin {
+    fn submit(&self, submission: Submission) -> Reply<'_, Job> {
+        self.ask(|answer| Command::Submit(Box::new(submission), answer))
+    }
+
+    fn cancel(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()> {
+        self.ask(|answer| Command::Cancel(job, audit, answer))
+    }
+
+    fn requeue(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()> {
+        self.ask(|answer| Command::Requeue(job, audit, answer))
+    }
+
+    fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()> {
+        self.ask(|answer| Command::Node(node, command, audit, answer))
+    }
+}
+
+/// After a failed commit, memory is ahead of the store. All is then rebuilt as after a restart.
+async fn own(mut cluster: Cluster, mut commands: mpsc::Receiver<Command>, mut events: mpsc::Receiver<AgentEvent>) {
+    while let Err(mut error) = serve(&mut cluster, &mut commands, &mut events).await {
+        let site = cluster.abandon();
+        cluster = loop {
+            if error.is::<Superseded>() {
+                return;
+            }
+            tracing::error!("the queue of {} will be read again from the database: {error:#}", site.name);
+            let refuse_all = async { while commands.recv().await.is_some() {} };
+            _ = tokio::time::timeout(RELOAD_PAUSE, refuse_all).await;
+            match Cluster::load(site.clone()).await {
+                Ok(cluster) => break cluster,
+                Err(again) => error = again,
+            }
+        };
+    }
+}
+
+async fn serve(
+    cluster: &mut Cluster,
+    commands: &mut mpsc::Receiver<Command>,
+    events: &mut mpsc::Receiver<AgentEvent>,
+) -> anyhow::Result<()> {
+    let mut ticks = tokio::time::interval(cluster.site.tick());
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        cluster.flush().await?;
+        tokio::select! {
+            command = commands.recv() => match command {
+                Some(command) => cluster.obey(command).await?,
+                None => return Ok(()),
+            },
+            Some(event) = events.recv() => cluster.hear(event),
+            _ = ticks.tick() => cluster.tick(),
+        }
+        std::iter::from_fn(|| events.try_recv().ok()).take(BATCH).for_each(|event| cluster.hear(event));
+        for _ in 0..BATCH {
+            let Ok(command) = commands.try_recv() else { break };
+            cluster.obey(command).await?;
+        }
+    }
+}

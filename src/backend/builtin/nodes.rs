@@ -1,0 +1,217 @@
+//! The cluster's nodes: connecting, falling silent, and what administrators make of them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::allocation::{Told, bounded};
+use super::cluster::Cluster;
+use super::job::Stop;
+use super::reports::Fate;
+use crate::backend::{Error, NodeCommand};
+use crate::hub::{AgentEvent, Link};
+use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
+use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState, Reading, is_mass_silence};
+use crate::model::{AllocationKey, NodeKey, shorten, units};
+use crate::scheduler::{Availability, Offer, Size};
+
+const REMOVED: &str = "Its node was removed. Join again with a new command from the Nodes page.";
+
+pub struct Member {
+    pub node: Node,
+    pub link: Option<Link>,
+    pub boot_id: String,
+    pub allocations: BTreeSet<AllocationKey>,
+    /// Counted in ticks, so that the time when the head was not serving is left out.
+    silence: Duration,
+}
+
+impl Member {
+    fn offer(&self) -> Option<Offer> {
+        let Node { state, health, roles, groups, facts, .. } = &self.node;
+        let availability = match (state, health, &self.link) {
+            (NodeState::Online, Health::Ok, Some(_)) => Availability::Ready,
+            (NodeState::Online, Health::Ok, None) => Availability::Reconnecting,
+            _ => Availability::Closed,
+        };
+        (*state != NodeState::Unapproved && roles.contains(&NodeRole::Compute)).then(|| Offer {
+            size: Size { cores: facts.cores, memory_mb: facts.memory_mb },
+            groups: groups.clone(),
+            only_account: facts.only_account.clone(),
+            availability,
+        })
+    }
+}
+
+impl Cluster {
+    pub fn add_member(&mut self, node: Node) {
+        let (key, (link, boot_id, allocations, silence)) = (node.key, Default::default());
+        let member = self.members.entry(key).or_insert(Member { node, link, boot_id, allocations, silence });
+        self.planner.set_offer(key, member.offer());
+    }
+
+    pub fn update_node(&mut self, key: NodeKey) {
+        self.batch.touched.nodes.insert(key);
+        self.planner.set_offer(key, self.members[&key].offer());
+    }
+
+    pub fn hear(&mut self, event: AgentEvent) {
+        let is_current = |node, link: &Link| self.members.get(&node).is_some_and(|it| it.link.as_ref() == Some(link));
+        match event {
+            AgentEvent::Joined(node) => self.add_member(*node),
+            AgentEvent::Connected { node, link, hello, address } => self.connect(node, link, *hello, address),
+            AgentEvent::Message { node, link, message } if is_current(node, &link) => self.take(node, message),
+            AgentEvent::Disconnected { node, link } if is_current(node, &link) => {
+                self.member(node).link = None;
+                self.update_node(node);
+            }
+            AgentEvent::Message { .. } | AgentEvent::Disconnected { .. } => {}
+        }
+    }
+
+    fn connect(&mut self, key: NodeKey, link: Link, Hello { boot_id, facts, holds, .. }: Hello, address: String) {
+        let Some(member) = self.members.get_mut(&key) else {
+            return self.batch.messages.push((link, ToAgent::Refused { why: REMOVED.into() }));
+        };
+        member.link.replace(link).inspect(Link::hang_up);
+        (member.boot_id, member.node.facts, member.node.address) = (shorten(&boot_id, 100), facts.bounded(), address);
+        (member.silence, member.node.seen_at, member.node.health) = (Duration::ZERO, Timestamp::now(), Health::Ok);
+        let (name, boot_id) = (member.node.name.clone(), member.boot_id.clone());
+        for held in member.allocations.clone() {
+            let (allocation, ..) = self.work(held);
+            allocation.told = Told::default();
+            // If the agent still has the spool, it reports that and then the restart.
+            allocation.is_closing |= allocation.boot_id != boot_id;
+            if allocation.boot_id != boot_id && !holds.contains(&held) {
+                self.end_allocation(held, &Fate::Lost(format!("{name} restarted.")));
+            }
+        }
+        let member = &self.members[&key];
+        let welcome = Welcome {
+            epoch: self.site.store.epoch(),
+            name,
+            approved: member.node.state != NodeState::Unapproved,
+            heartbeat_ms: self.site.heartbeat().as_millis() as u64,
+            allocations: member.allocations.iter().map(|key| (*key, self.allocations[key].offset)).collect(),
+        };
+        self.tell(key, ToAgent::Welcome(welcome));
+        self.update_node(key);
+    }
+
+    fn take(&mut self, key: NodeKey, message: ToHead) {
+        let member = self.member(key);
+        (member.silence, member.node.seen_at) = (Duration::ZERO, Timestamp::now());
+        self.set_health(key, Health::Ok);
+        match message {
+            ToHead::Heartbeat { reading: Reading { load, memory_used_mb }, usage } => {
+                self.member(key).node.reading = Reading { load, memory_used_mb: bounded(memory_used_mb) };
+                self.measured.nodes.insert(key);
+                for (held, usage) in usage {
+                    if let Some(allocation) = self.allocations.get_mut(&held).filter(|it| it.node == key) {
+                        allocation.measure(usage);
+                        self.measured.allocations.insert(held);
+                    }
+                }
+            }
+            ToHead::Report { allocation, from, to, records } => self.take_report(key, allocation, from, to, records),
+            ToHead::Closed { allocation, ending, usage } => self.take_ending(key, allocation, ending, usage),
+            // The hub deals with these.
+            ToHead::Hello(_) | ToHead::LocalCall { .. } => {}
+        }
+    }
+
+    pub fn count_silence(&mut self) {
+        let (tick, unreachable_after, lost_after) =
+            (self.site.tick(), self.site.unreachable_after, self.site.lost_after);
+        let approved = self.members.values().filter(|it| it.node.state != NodeState::Unapproved);
+        let count = |health| approved.clone().filter(|it| it.node.health == health).count() as u32;
+        let was_mass_silence = self.is_mass_silence;
+        self.is_mass_silence = is_mass_silence(count(Health::Unreachable), count(Health::Ok));
+        if self.is_mass_silence && !was_mass_silence {
+            tracing::error!("most nodes of {} are silent; their work is not given up meanwhile", self.site.name);
+        }
+        let mut worse = Vec::new();
+        for (key, member) in &mut self.members {
+            if !(self.is_mass_silence && member.node.health == Health::Unreachable) {
+                member.silence += tick;
+            }
+            match member.node.health {
+                Health::Ok if member.silence >= unreachable_after => worse.push((*key, Health::Unreachable)),
+                Health::Unreachable if member.silence >= lost_after && !self.is_mass_silence => {
+                    worse.push((*key, Health::Lost));
+                }
+                _ => {}
+            }
+        }
+        worse.into_iter().for_each(|(key, health)| self.set_health(key, health));
+    }
+
+    fn set_health(&mut self, key: NodeKey, health: Health) {
+        let member = self.member(key);
+        if std::mem::replace(&mut member.node.health, health) == health {
+            return;
+        }
+        let name = member.node.name.clone();
+        if health != Health::Ok {
+            tracing::warn!("node {name} is {health}");
+            // What is given up below is killed by the next welcome, so there must be one.
+            member.link.take().inspect(Link::hang_up);
+        }
+        let silent_for = units::duration(self.site.lost_after.as_secs());
+        for held in self.members[&key].allocations.clone() {
+            match (health, self.work(held).1.stop()) {
+                (Health::Ok, _) => {}
+                (_, Some(Stop::Cancel { .. } | Stop::Requeue { .. })) => self.end_allocation(held, &Fate::Stopped),
+                (Health::Unreachable, _) => {}
+                (Health::Lost, _) => {
+                    self.end_allocation(held, &Fate::Lost(format!("{name} was silent for {silent_for}.")))
+                }
+            }
+        }
+        self.update_node(key);
+    }
+
+    pub fn command_node(&mut self, key: NodeKey, command: NodeCommand) -> Result<(), Error> {
+        let member = self.members.get_mut(&key).ok_or_else(|| Error::Conflict("The node was just removed.".into()))?;
+        let node = &mut member.node;
+        match (command, node.state) {
+            (NodeCommand::Approve, NodeState::Unapproved) => node.state = NodeState::Offline,
+            (NodeCommand::Approve, _) => {}
+            (NodeCommand::Online | NodeCommand::Offline { .. }, NodeState::Unapproved) => {
+                return Err(Error::Conflict(format!(
+                    "{} is not approved. An administrator must do that first.",
+                    node.name
+                )));
+            }
+            (NodeCommand::Online, _) => (node.state, node.reason) = (NodeState::Online, String::new()),
+            (NodeCommand::Offline { reason }, _) => {
+                node.state = if member.allocations.is_empty() { NodeState::Offline } else { NodeState::Draining };
+                node.reason = reason;
+            }
+            (NodeCommand::Change(NodeChange { roles, groups }), _) => {
+                roles.into_iter().for_each(|roles| node.roles = roles);
+                groups.into_iter().for_each(|groups| node.groups = groups);
+            }
+            (NodeCommand::Remove, _) => {
+                self.remove_node(key);
+                return Ok(());
+            }
+        }
+        self.update_node(key);
+        Ok(())
+    }
+
+    fn remove_node(&mut self, key: NodeKey) {
+        let Member { node, allocations, .. } = &self.members[&key];
+        let fate = Fate::Lost(format!("{} was removed.", node.name));
+        for allocation in allocations.clone() {
+            self.end_allocation(allocation, &fate);
+            self.tell(key, ToAgent::Forget { allocation });
+        }
+        self.tell(key, ToAgent::Refused { why: REMOVED.into() });
+        self.members.remove(&key);
+        self.planner.set_offer(key, None);
+        self.batch.changes.removed_nodes.push(key);
+    }
+}

@@ -1,0 +1,118 @@
+//! Letting an agent join, and remembering for the Nodes page why one could not.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{AgentEvent, Hub, locked};
+use crate::link::join::{JoinAnswer, JoinRequest};
+use crate::model::node::{Health, Node, Reading};
+use crate::model::person::{AuditRecord, Door};
+use crate::model::{NodeKey, check_name, shorten};
+
+const REMEMBERED_FAILURES: usize = 20;
+
+/// An agent that was turned away.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JoinFailure {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub address: String,
+    /// What it called itself. Empty if it did not get that far.
+    pub name: String,
+    pub why: String,
+}
+
+impl Hub {
+    /// Newest first.
+    pub fn join_failures(&self) -> Vec<JoinFailure> {
+        locked(&self.join_failures).iter().cloned().collect()
+    }
+
+    pub(super) fn note_failure(&self, address: &str, name: &str, why: &str) {
+        let (address, name, why) = (address.to_owned(), shorten(name, 70), why.to_owned());
+        let mut failures = locked(&self.join_failures);
+        // An agent keeps trying, and should fill neither the list nor the log.
+        match failures.iter().position(|it| (&it.address, &it.name, &it.why) == (&address, &name, &why)) {
+            Some(repeat) => drop(failures.remove(repeat)),
+            None => tracing::warn!("turned away the agent {name:?} at {address}: {why}"),
+        }
+        failures.push_front(JoinFailure { at: Timestamp::now(), address, name, why });
+        failures.truncate(REMEMBERED_FAILURES);
+    }
+
+    pub(super) async fn enrol(&self, request: &JoinRequest, address: &str) -> JoinAnswer {
+        let verdict = self.admit(request, address).await.unwrap_or_else(|error| {
+            tracing::error!("cannot record a new node: {error:#}");
+            Err("The head's database does not answer. Try again.".into())
+        });
+        match verdict {
+            Ok(certificate) => JoinAnswer::Joined { certificate, authority: self.authority.pem().to_owned() },
+            Err(why) => {
+                self.note_failure(address, &request.name, &why);
+                JoinAnswer::Refused { why }
+            }
+        }
+    }
+
+    /// A certificate, or why there is none.
+    async fn admit(&self, request: &JoinRequest, address: &str) -> anyhow::Result<Result<String, String>> {
+        let JoinRequest { secret, name, public_key, facts } = request;
+        let now = Timestamp::now();
+        let Some(admission) = self.store.admission(secret).await? else {
+            return Ok(Err("The head does not know this join token. Make a new one on the Nodes page.".into()));
+        };
+        if admission.expires_at < now {
+            let expiry = admission.expires_at;
+            return Ok(Err(format!("The join token expired at {expiry:.0}. Make a new one on the Nodes page.")));
+        }
+        let Some(backend) = self.clusters.get(&admission.cluster) else {
+            return Ok(Err(format!("The join token is for {}, a cluster that is gone.", admission.cluster)));
+        };
+        if let Err(invalid) = check_name("name", name) {
+            return Ok(Err(format!("{invalid} Choose another with --name.")));
+        }
+        let Ok(certificate) = self.authority.certify_agent(name, public_key) else {
+            return Ok(Err("The agent's public key cannot be read.".into()));
+        };
+        match self.store.node_with_public_key(public_key).await? {
+            Some(known) if known.name.eq_ignore_ascii_case(name) && known.cluster == admission.cluster => {
+                return Ok(Ok(certificate));
+            }
+            Some(Node { name, cluster, .. }) => {
+                return Ok(Err(format!(
+                    "This agent's key belongs to the node {name} of {cluster}. Remove that node first, \
+                     or, if the agent's data folder was copied from it, begin with an empty one."
+                )));
+            }
+            None => {}
+        }
+        let mut node = Node {
+            key: NodeKey::default(),
+            cluster: admission.cluster,
+            name: name.clone(),
+            state: admission.state,
+            reason: String::new(),
+            health: Health::Ok,
+            roles: admission.roles,
+            groups: Vec::new(),
+            address: address.to_owned(),
+            facts: facts.clone().bounded(),
+            reading: Reading::default(),
+            cores_in_use: 0,
+            memory_in_use_mb: 0,
+            joined_at: now,
+            seen_at: now,
+        };
+        let mut write = self.store.write().await?;
+        let Some(key) = write.add_node(&node, public_key).await? else {
+            return Ok(Err(format!("A node named {name} exists. Remove it first, or choose another with --name.")));
+        };
+        let message = format!("Node {name} of {}: joined as {}", node.cluster, node.state);
+        let (actor, origin, action) = (name.clone(), address.to_owned(), "node.join".into());
+        write.commit_with(AuditRecord { at: now, actor, door: Door::Node, origin, action, message }).await?;
+        node.key = key;
+        backend.send(AgentEvent::Joined(Box::new(node))).await.map_err(|_| anyhow::anyhow!("its backend stopped"))?;
+        Ok(Ok(certificate))
+    }
+}
