@@ -36,6 +36,7 @@ use self::os::account::{self, Policy};
 use self::os::cgroup::Cgroup;
 use self::os::machine;
 use self::os::mounts::Mounts;
+pub use self::os::process::raise_open_file_limit;
 pub use self::os::socket::ShortPath;
 use self::session::Session;
 use crate::config::agent::AgentConfig;
@@ -78,7 +79,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             std::process::exit(0);
         });
     }
-    os::process::raise_open_file_limit();
+    raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
