@@ -92,7 +92,7 @@ where
     // hyper's own timers start only once it knows which protocol the client speaks.
     tokio::select! {
         Err(_) = timeout(PATIENCE, asked.notified()) => {}
-        ended = builder.serve_connection(TokioIo::new(stream), answer) => {
+        ended = builder.serve_connection_with_upgrades(TokioIo::new(stream), answer) => {
             if let Err(error) = ended {
                 tracing::debug!("a connection broke: {error}");
             }

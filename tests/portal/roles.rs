@@ -75,8 +75,12 @@ async fn each_role_gets_from_each_route_what_the_table_says() {
     for Row { statuses, method, target, body } in rows() {
         let mut seen = Vec::new();
         for caller in &callers {
-            let path = filled(target, async |name, value| fixture(&owner, name, value).await).await;
-            let kind = if body.starts_with('{') { "application/json" } else { "application/x-www-form-urlencoded" };
+            let fill = async |text| filled(text, async |name, value| fixture(&owner, name, value).await).await;
+            let (kind, body) = match body.starts_with('{') {
+                true => ("application/json", body.into()),
+                false => ("application/x-www-form-urlencoded", fill(body).await),
+            };
+            let path = fill(target).await;
             let request = caller.request(method.clone(), &path).header("content-type", kind).body(body);
             // The body is not read: an event stream has no end.
             seen.push(request.send().await.unwrap().status().as_u16().to_string());
