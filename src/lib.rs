@@ -4,6 +4,7 @@
 
 mod agent;
 mod backend;
+mod cli;
 mod config;
 mod hub;
 mod identity;
@@ -12,6 +13,9 @@ mod model;
 mod scheduler;
 mod service;
 mod store;
+mod web;
+
+pub use cli::main;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]
