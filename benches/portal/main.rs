@@ -1,0 +1,23 @@
+//! Speed and memory, each beside a peer or a limit in the same run. `cargo bench` runs all of them,
+//! and `cargo bench -- sweep` those whose name holds that word. `docs/performance.md` has the figures.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/portal/harness/mod.rs"]
+mod harness;
+mod jobs;
+mod measure;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    macro_rules! run {
+        ($($bench:path),* $(,)?) => {$(
+            if is_wanted(stringify!($bench)) {
+                println!("\n{}", stringify!($bench));
+                $bench().await;
+            }
+        )*};
+    }
+    run![jobs::sweep, jobs::submission, jobs::idle];
+}
