@@ -133,14 +133,14 @@ impl Cluster {
         }
         let mut worse = Vec::new();
         for (key, member) in &mut self.members {
-            if !(self.is_mass_silence && member.node.health == Health::Unreachable) {
-                member.silence += tick;
+            let Node { health, state, .. } = member.node;
+            if self.is_mass_silence && health == Health::Unreachable && state != NodeState::Unapproved {
+                continue;
             }
-            match member.node.health {
+            member.silence += tick;
+            match health {
                 Health::Ok if member.silence >= unreachable_after => worse.push((*key, Health::Unreachable)),
-                Health::Unreachable if member.silence >= lost_after && !self.is_mass_silence => {
-                    worse.push((*key, Health::Lost));
-                }
+                Health::Unreachable if member.silence >= lost_after => worse.push((*key, Health::Lost)),
                 _ => {}
             }
         }
