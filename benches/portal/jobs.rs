@@ -56,7 +56,11 @@ pub async fn submission() {
     for steps in [10, 1_000_000] {
         let portal = Portal::up().start().await;
         let node = portal.admin.list(&cluster("/nodes")).await.remove(0);
-        portal.admin.post(&cluster(&format!("/nodes/{}/offline", node["name"].as_str().unwrap())), json!({})).await.ok();
+        portal
+            .admin
+            .post(&cluster(&format!("/nodes/{}/offline", node["name"].as_str().unwrap())), json!({}))
+            .await
+            .ok();
         let (before, mut times) = (memory_mb(portal.head.pid(), "VmHWM"), Vec::new());
         for _ in 0..SUBMISSIONS {
             let began = Instant::now();
@@ -64,7 +68,9 @@ pub async fn submission() {
             times.push(began.elapsed().as_secs_f64() * 1000.0);
         }
         let (time, growth) = (median(&times), memory_mb(portal.head.pid(), "VmHWM") - before);
-        println!("  {steps} steps: {time:.2} ms each; the head's peak memory grew by {growth:.2} MB over {SUBMISSIONS}");
+        println!(
+            "  {steps} steps: {time:.2} ms each; the head's peak memory grew by {growth:.2} MB over {SUBMISSIONS}"
+        );
         figures.push((time, growth));
     }
     report("time, a million steps over ten", figures[1].0 / figures[0].0, Target::AtMost(2.0));

@@ -82,7 +82,10 @@ fn small_jobs_do_not_pass_a_large_one_but_use_nodes_that_it_cannot() {
     let urgent = world.submit(Demand { priority: Priority::HIGHEST, ..demand(1, 4) });
     assert_eq!(world.started(), []);
     assert_eq!(world.reasons[&large], WaitReason::Behind);
-    assert!(matches!((&world.reasons[&urgent], &world.reasons[&last]), (WaitReason::Room { .. }, WaitReason::Room { .. })));
+    assert!(matches!(
+        (&world.reasons[&urgent], &world.reasons[&last]),
+        (WaitReason::Room { .. }, WaitReason::Room { .. })
+    ));
 }
 
 #[test]
@@ -146,11 +149,19 @@ fn any_offer() -> impl Strategy<Value = Offer> {
 
 fn any_step() -> impl Strategy<Value = Step> {
     let wants = prop::collection::vec((1..6u32, 1..5u32, prop::option::of(100..6 * GB)), 1..3);
-    let demand = (0..3usize, any_groups(), prop::option::of(4..9u32), wants).prop_map(|(rank, groups, max_cores, wants)| {
-        let wants = (1..).zip(wants).map(|(task, (runs, cores, memory_mb))| Want { task, runs, cores, memory_mb });
-        Demand { priority: Priority::NAMED[rank], account: String::new(), groups, max_cores, wants: wants.collect() }
-    });
-    let availability = prop::sample::select(vec![Availability::Ready, Availability::Reconnecting, Availability::Closed]);
+    let demand =
+        (0..3usize, any_groups(), prop::option::of(4..9u32), wants).prop_map(|(rank, groups, max_cores, wants)| {
+            let wants = (1..).zip(wants).map(|(task, (runs, cores, memory_mb))| Want { task, runs, cores, memory_mb });
+            Demand {
+                priority: Priority::NAMED[rank],
+                account: String::new(),
+                groups,
+                max_cores,
+                wants: wants.collect(),
+            }
+        });
+    let availability =
+        prop::sample::select(vec![Availability::Ready, Availability::Reconnecting, Availability::Closed]);
     prop_oneof![
         2 => demand.prop_map(Step::Submit),
         4 => any::<prop::sample::Index>().prop_map(Step::Finish),

@@ -48,7 +48,10 @@ async fn campaign(seed: u64, setup: Setup) {
     assert_eq!(ran, Vec::from_iter(1..=STEPS));
     assert_eq!(portal.admin.list(&job.path("/tasks/1/attempts?limit=1000")).await.len(), STEPS as usize);
     for subtask in (1..=STEPS).step_by(37) {
-        assert_eq!(portal.admin.get(&job.path(&format!("/output?subtask={subtask}"))).await.text, format!("{subtask}\n"));
+        assert_eq!(
+            portal.admin.get(&job.path(&format!("/output?subtask={subtask}"))).await.text,
+            format!("{subtask}\n")
+        );
     }
     until("no keeper is left", async || portal.sandbox.pids("launch").is_empty()).await;
     assert!(portal.admin.list(&cluster("/nodes")).await.iter().all(|node| node["cores_in_use"] == 0));

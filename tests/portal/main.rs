@@ -8,3 +8,6 @@ mod harness;
 mod pages;
 mod roles;
 mod up;
+mod crashes;
+mod nodes;
+mod queue;

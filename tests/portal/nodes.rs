@@ -28,7 +28,8 @@ async fn a_node_gets_work_only_once_it_is_approved_online_and_in_the_jobs_group(
     let user = portal.user("user1").await;
     let job = user.submit(json!({"node_groups": ["Fast"], "script": gate(&portal, "go")})).await;
     let _agent = portal.join("node1", portal.agent_command("node1", 2, &portal.join_token().await)).await;
-    let node = portal.admin.wait_until(&cluster("/nodes/node1"), |node| node["memory_used_mb"].as_u64() > Some(0)).await;
+    let node =
+        portal.admin.wait_until(&cluster("/nodes/node1"), |node| node["memory_used_mb"].as_u64() > Some(0)).await;
     assert_eq!((&node["state"], &node["cores"]), (&json!("unapproved"), &json!(2)));
     assert_contains(job.get().await["reason"].as_str().unwrap(), "no approved compute node");
     assert_contains(&act(&portal, "node1", "online").await.expect(409), "not approved");
@@ -56,7 +57,12 @@ async fn a_failed_join_says_why_on_both_sides() {
     portal.sql("UPDATE join_tokens SET expires_at = 0 WHERE key = (SELECT MAX(key) FROM join_tokens)").await;
     let (authority, secret) = good["nhj.".len()..].split_once('.').unwrap();
     for (name, token, on_the_node, on_the_head) in [
-        ("node2", format!("nhj.{authority}.{authority}"), "does not know this join token", "does not know this join token"),
+        (
+            "node2",
+            format!("nhj.{authority}.{authority}"),
+            "does not know this join token",
+            "does not know this join token",
+        ),
         ("node3", expired, "expired", "expired"),
         ("NODE1", good.clone(), "A node named NODE1 exists", "A node named NODE1 exists"),
         ("node4", format!("nhj.{secret}.{secret}"), "is not the head that issued the join token", "another head's"),
@@ -86,7 +92,8 @@ async fn a_lost_nodes_work_runs_elsewhere_unless_it_must_not_and_is_killed_when_
     let (user, mut silent) = (portal.user("user1").await, portal.add_node("node1", 2).await);
     let mut once = noting(&portal);
     once["rerunnable"] = false.into();
-    let (again, once) = (user.submit(json!({"tasks": [noting(&portal)]})).await, user.submit(json!({"tasks": [once]})).await);
+    let (again, once) =
+        (user.submit(json!({"tasks": [noting(&portal)]})).await, user.submit(json!({"tasks": [once]})).await);
     again.wait_until(|job| job["subtasks"]["running"] == 1 && lines_of(&portal, "ran").len() == 2).await;
     let _other = portal.add_node("node2", 2).await;
 
@@ -98,7 +105,8 @@ async fn a_lost_nodes_work_runs_elsewhere_unless_it_must_not_and_is_killed_when_
 
     silent.process.signal(Signal::CONT);
     portal.wait_for_node("node1", "health", "ok").await;
-    until("the old runs are killed", async || !is_alive(noted_pid(&portal, 0)) && !is_alive(noted_pid(&portal, 1))).await;
+    until("the old runs are killed", async || !is_alive(noted_pid(&portal, 0)) && !is_alive(noted_pid(&portal, 1)))
+        .await;
     portal.sandbox.write("go", "");
     assert_eq!(again.wait_for("finished").await["subtasks"], counts(0, 0, 1, 0, 0));
     let attempts = user.list(&again.path("/tasks/1/attempts")).await;

@@ -43,9 +43,15 @@ async fn jobs_start_by_priority_then_by_arrival_and_say_why_they_wait_also_after
 #[tokio::test]
 async fn an_urgent_job_gets_in_between_the_runs_of_a_long_sweep() {
     let portal = Portal::up().cores(1).start().await;
-    let sweep = portal.admin.submit(json!({"tasks": [{"command": "true", "sweep": {"start": 1, "end": 1_000_000}}]})).await;
+    let sweep =
+        portal.admin.submit(json!({"tasks": [{"command": "true", "sweep": {"start": 1, "end": 1_000_000}}]})).await;
     sweep.wait_until(|job| job["subtasks"]["finished"].as_u64() > Some(0)).await;
-    portal.admin.submit(json!({"priority": "highest", "tasks": [{"command": "true"}]})).await.wait_for("finished").await;
+    portal
+        .admin
+        .submit(json!({"priority": "highest", "tasks": [{"command": "true"}]}))
+        .await
+        .wait_for("finished")
+        .await;
     let before = sweep.get().await["subtasks"]["finished"].as_u64();
     sweep.wait_until(|job| job["subtasks"]["finished"].as_u64() > before).await;
     sweep.cancel().await.ok();
@@ -59,7 +65,11 @@ async fn a_job_that_can_never_fit_is_refused_with_the_cause_and_the_field() {
     let task = json!({"command": "true"});
     for (spec, field, cause) in [
         (json!({"cores": 3, "tasks": [task]}), "cores", "asks for 3 cores, but the largest node that it may use has 2"),
-        (json!({"tasks": [task, {"command": "true", "memory_mb": 1 << 29}]}), "tasks[1].memory_mb", "of memory, but no node"),
+        (
+            json!({"tasks": [task, {"command": "true", "memory_mb": 1 << 29}]}),
+            "tasks[1].memory_mb",
+            "of memory, but no node",
+        ),
         (json!({"node_groups": ["gpu"], "tasks": [task]}), "node_groups", "No compute node is in the group gpu"),
     ] {
         let problem = portal.admin.post(&cluster("/jobs"), spec).await.expect(422);
@@ -85,7 +95,8 @@ async fn a_sweep_keeps_to_its_most_cores_and_leaves_the_rest_to_others() {
 #[tokio::test]
 async fn a_failure_cancels_what_depends_on_it_and_requeue_runs_only_what_did_not_finish() {
     let portal = Portal::up().cores(2).start().await;
-    let flaky = "echo $NODEHOUSE_VALUE >> ran; [ -e mended ] || [ $NODEHOUSE_VALUE -lt 3 ] || { echo broken >&2; exit 7; }";
+    let flaky =
+        "echo $NODEHOUSE_VALUE >> ran; [ -e mended ] || [ $NODEHOUSE_VALUE -lt 3 ] || { echo broken >&2; exit 7; }";
     let tasks = json!([
         {"name": "report", "command": "echo report >> ran", "depends_on": ["merge"]},
         {"name": "merge", "command": "echo merge >> ran", "depends_on": ["solve"]},
@@ -94,7 +105,10 @@ async fn a_failure_cancels_what_depends_on_it_and_requeue_runs_only_what_did_not
     let job = portal.admin.submit(json!({"max_cores": 1, "work_dir": portal.sandbox.path(""), "tasks": tasks})).await;
     let failed = job.wait_for("failed").await;
     assert_eq!(failed["reason"], "2 of 6 runs failed. Task solve, value 3: Exited with 7.");
-    assert_eq!((failed["last_error"].as_str().unwrap().trim(), &failed["subtasks"]), ("broken", &counts(0, 0, 2, 2, 2)));
+    assert_eq!(
+        (failed["last_error"].as_str().unwrap().trim(), &failed["subtasks"]),
+        ("broken", &counts(0, 0, 2, 2, 2))
+    );
     let tasks = portal.admin.list(&job.path("/tasks")).await;
     assert_eq!(tasks[0]["reason"], "It depends on merge, which did not finish.");
 
