@@ -44,7 +44,9 @@ pub struct ServeOptions {
 
 impl LinkOptions {
     fn file(&self) -> Option<&Path> {
-        self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|file| file.exists()))
+        // The machine's own settings are not those of an `up`.
+        let is_of_up = self.data.as_ref().is_some_and(|data| Folder::at(data).is_ok_and(|it| it.access().is_some()));
+        self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|file| file.exists() && !is_of_up))
     }
 
     fn settings(&self) -> Result<HeadConfig> {

@@ -57,3 +57,11 @@ fn logged(daemon: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
     daemon()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_clash() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
+}

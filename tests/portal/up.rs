@@ -42,7 +42,7 @@ async fn up_gives_a_cluster_that_runs_a_job_at_once() {
 #[tokio::test]
 async fn the_printed_link_and_that_of_admin_link_each_sign_in_once() {
     let portal = Portal::up().nodes(0).start().await;
-    let again = run(portal.sandbox.nodehouse(&["admin-link"]), "").await.ok();
+    let again = run(portal.sandbox.nodehouse(&["admin-link", "--data", "data"]), "").await.ok();
     for link in [link_in(&portal.head.log()), link_in(&again)] {
         assert!(link.starts_with(&portal.admin.url), "{link}");
         let admin = portal.anonymous.with_cookie_from(&portal.anonymous.redeem(&link).await);
@@ -194,7 +194,7 @@ async fn a_mistake_in_the_settings_or_the_flags_is_named() {
         (&["up", "--listen", "127.0.0.1"], "write it like 127.0.0.1:7411"),
         (&["up", "--cores", "0"], "--cores"),
         (&["up", "--listen", "0", "--data", "file/data"], "cannot make the data folder"),
-        (&["admin-link", "--data", "absent"], "no head has run in"),
+        (&["admin-link", "--config", "/dev/null", "--data", "absent"], "no head has run in"),
     ] {
         assert_contains(&run(sandbox.nodehouse(args), "").await.refused(), cause);
     }

@@ -39,8 +39,9 @@ impl Api {
                 token.context("NODEHOUSE_URL is set, but NODEHOUSE_TOKEN is not. Make one on the Tokens page")?;
             return Self::remote(Access { url, token, ca: variable("NODEHOUSE_CA").map(PathBuf::from) });
         }
+        let is_in_job = variable("NODEHOUSE_SOCKET").is_some_and(|socket| Path::new(&socket).exists());
         // The port of an `up` that has ended may be someone else's now, who must not get the token.
-        let local = Folder::latest().filter(|folder| variable("NODEHOUSE_SOCKET").is_none() && folder.is_in_use());
+        let local = Folder::latest().filter(|folder| !is_in_job && folder.is_in_use());
         if let Some(access) = local.and_then(|folder| folder.access()) {
             return Self::remote(Access { token: variable("NODEHOUSE_TOKEN").unwrap_or(access.token), ..access });
         }

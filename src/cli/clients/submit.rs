@@ -22,7 +22,7 @@ use crate::web::request::MAX_BODY_BYTES;
 const NOT_CARRIED: [&str; 4] = ["NODEHOUSE_URL", "NODEHOUSE_TOKEN", "NODEHOUSE_CA", "NODEHOUSE_JOIN"];
 
 #[derive(clap::Args)]
-#[group(id = "work", required = true, multiple = false, args = ["command", "script", "spec"])]
+#[command(group = clap::ArgGroup::new("work").required(true).args(["command", "script", "spec"]))]
 pub struct Options {
     /// One word is a line for bash; several are a program and its arguments, passed as they are
     #[arg(trailing_var_arg = true)]

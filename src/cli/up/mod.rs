@@ -3,6 +3,7 @@
 mod folder;
 mod nodes;
 
+use std::io::{Write, stdout};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -88,7 +89,7 @@ pub async fn up(options: Options) -> Result<()> {
     // Requests have been waiting in the listener's queue, so whoever sees the file or an answer sees both.
     folder.publish(&access)?;
     web::start(service.clone(), &config.web, Listener { socket, tls })?;
-    println!("{}", welcome(&link, running.len(), address, &account, &access, &folder));
+    _ = writeln!(stdout(), "{}", welcome(&link, running.len(), address, &account, &access, &folder));
 
     tokio::select! {
         stopped = stop => stopped?,
@@ -99,7 +100,8 @@ pub async fn up(options: Options) -> Result<()> {
         jobs => format!("It leaves {} running", units::count(jobs, "job")),
     };
     let again = options.data.map(|data| format!(" --data {}", data.display())).unwrap_or_default();
-    println!("\nNodehouse has stopped. {left}. `nodehouse up{again}` carries on from here.");
+    // Ctrl-C has also ended any `tee` that was reading this.
+    _ = writeln!(stdout(), "\nNodehouse has stopped. {left}. `nodehouse up{again}` carries on from here.");
     Ok(())
 }
 

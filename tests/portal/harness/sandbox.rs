@@ -76,7 +76,7 @@ impl Sandbox {
         let mut command = Command::new(self.path("nodehouse"));
         command.args(args).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
-        command.env("HOME", self.path("home"));
+        command.env("HOME", self.path("home")).env("NODEHOUSE_SOCKET", self.path("no-agent.sock"));
         command
     }
 
