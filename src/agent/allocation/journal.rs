@@ -15,7 +15,7 @@ use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::machine;
 use crate::agent::os::tree::ProcessId;
 use crate::link::frame;
-use crate::link::work::{Allocation, Ending, Limits, Usage};
+use crate::link::work::{Allocation, Ending, Usage};
 use crate::model::os_text;
 
 /// Times are [`machine::uptime_ms`].
@@ -23,7 +23,6 @@ use crate::model::os_text;
 pub struct State {
     pub boot_id: String,
     pub cgroup: Option<Cgroup>,
-    pub limits: Limits,
     pub deadline: Option<u64>,
     /// On disk before its launcher is told anything, so no keeper runs that is not named here.
     pub keeper: Option<ProcessId>,
@@ -52,7 +51,6 @@ impl Journal {
         let state = State {
             boot_id: agent.boot_id.clone(),
             cgroup: agent.cgroup.as_ref().map(|parent| parent.child(&mark)),
-            limits: allocation.limits,
             deadline: allocation.time_left_ms.map(|left| machine::uptime_ms().saturating_add(left)),
             keeper: None,
             terminals: Vec::new(),

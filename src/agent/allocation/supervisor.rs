@@ -22,7 +22,7 @@ use crate::agent::os::machine::uptime_ms;
 use crate::agent::os::tree::Tree;
 use crate::agent::os::{cause, socket};
 use crate::link::control::ToHead;
-use crate::link::work::{Assignment, Ending, Usage};
+use crate::link::work::{Assignment, Ending, Limits, Usage};
 use crate::model::GrantKey;
 
 /// For the keeper to confirm that it starts nothing more, before TERM goes round all the same.
@@ -53,14 +53,15 @@ pub struct Supervisor {
     /// What was sent to an adopted keeper that has started nothing. It may be a launcher that lost
     /// its agent halfway, and then its successor needs these.
     unproven: Option<Vec<Assignment>>,
-    /// Whether the cgroup has taken the journal's limits.
-    is_limited: bool,
+    /// The limits to be, and whether the cgroup has taken them.
+    limits: (Limits, bool),
     is_forgotten: bool,
 }
 
 impl Supervisor {
     pub fn new(agent: Rc<Agent>, journal: Journal, inbox: UnboundedReceiver<Command>, usage: Rc<Cell<Usage>>) -> Self {
         Self {
+            limits: (journal.charter.allocation.limits, true),
             agent,
             journal,
             inbox,
@@ -75,7 +76,6 @@ impl Supervisor {
             keeper_left_nothing: false,
             last_grant: None,
             unproven: None,
-            is_limited: false,
             is_forgotten: false,
         }
     }
@@ -112,8 +112,6 @@ impl Supervisor {
         if self.keeper_seen {
             self.channel = socket::connect(&self.journal.socket()).await.ok().map(Channel::new);
         }
-        // The former agent may have died between noting new limits and setting them.
-        self.apply_limits().await;
     }
 
     /// Until it begins to close.
@@ -149,9 +147,8 @@ impl Supervisor {
         let cgroup = self.journal.state.cgroup.clone();
         if let Some(cgroup) = &cgroup {
             cgroup.create()?;
-            cgroup.limit(self.journal.state.limits)?;
+            cgroup.limit(self.limits.0)?;
         }
-        self.is_limited = true;
         let spool = self.reports.open(&self.journal.spool())?;
         let listener = socket::listen(&self.journal.socket())?;
         let mut channel = Channel::new(socket::connect(&self.journal.socket()).await?);
@@ -270,8 +267,7 @@ impl Supervisor {
             }
             Command::Committed(to) => self.commit(to),
             Command::Limit(limits) => {
-                (self.journal.state.limits, self.is_limited) = (limits, false);
-                self.save();
+                self.limits = (limits, false);
                 self.apply_limits().await;
             }
             Command::Assign(assignment) => self.assign(assignment),
@@ -356,9 +352,8 @@ impl Supervisor {
 
     /// A limit below what is still in use is tried again at each heartbeat.
     async fn apply_limits(&mut self) {
-        if !self.is_limited && self.journal.state.ending.is_none() {
-            let limits = self.journal.state.limits;
-            self.is_limited = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
+        if let ((limits, false), None) = (self.limits, &self.journal.state.ending) {
+            self.limits.1 = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
         }
     }
 
