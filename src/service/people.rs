@@ -63,7 +63,7 @@ impl Service {
             display_name: new.display_name,
             source: Source::Local,
             roles: complete_roles(new.roles.into_iter().chain([Role::User])),
-            account: new.account.filter(|account| !account.is_empty()),
+            account: new.account.as_deref().and_then(account_named),
             disabled: false,
         };
         let mut write = self.store.write().await?;
@@ -91,13 +91,13 @@ impl Service {
         let hash = hash_of(password).await?;
         let mut write = self.store.write().await?;
         let apply = |it: &mut Person| {
-            it.display_name = display_name.unwrap_or(person.display_name);
+            it.display_name = display_name.unwrap_or_else(|| it.display_name.clone());
             it.disabled = disabled.unwrap_or(it.disabled);
             if let Some(roles) = roles {
                 it.roles = complete_roles(roles.into_iter().chain([Role::User]));
             }
             if let Some(account) = account {
-                it.account = Some(account).filter(|account| !account.is_empty());
+                it.account = account_named(&account);
             }
         };
         let person = write.change_person(person.key, apply).await?;
@@ -122,6 +122,10 @@ impl Service {
 fn check_details(display_name: Option<&str>, account: Option<&str>) -> Result<(), Invalid> {
     display_name.into_iter().try_for_each(|name| check_label("display_name", name))?;
     account.into_iter().try_for_each(|account| check_label("account", account))
+}
+
+fn account_named(typed: &str) -> Option<String> {
+    Some(typed.trim().to_owned()).filter(|account| !account.is_empty())
 }
 
 async fn hash_of(password: Option<String>) -> Result<Option<String>> {

@@ -21,8 +21,6 @@ const MAX_SIGN_INS_PER_PERSON: u32 = 100;
 const MAX_NAME_BYTES: usize = 256;
 /// How often a credential's last use is written down.
 const USE_GRAIN: SignedDuration = SignedDuration::from_secs(60);
-/// How long what the directory said of someone is believed.
-const LOOK_UP_LIFE: Duration = Duration::from_secs(60);
 const WRONG: &str = "The name or the password is wrong.";
 
 pub(super) type LookUps = Mutex<HashMap<PersonKey, Instant>>;
@@ -41,7 +39,7 @@ impl Service {
         if name.is_empty() || password.is_empty() {
             return Err(Error::NotSignedIn("Type your name and your password.".into()));
         }
-        if name.len() > MAX_NAME_BYTES {
+        if name.len() > MAX_NAME_BYTES || !password::is_possible(password) {
             return Err(Error::NotSignedIn(WRONG.into()));
         }
         let subjects = [Subject::Account(name.to_lowercase()), Subject::address(from)];
@@ -207,31 +205,31 @@ impl Service {
 
     /// Asks the directory again now and then. While it is down, people keep the roles that they had.
     async fn refreshed(&self, person: Person) -> Result<Person> {
-        if person.source == Source::Local || !self.is_due_for_look_up(person.key) {
+        if person.source == Source::Local || self.was_looked_up_lately(person.key) {
             return admitted(person);
         }
         let found = match &self.directory {
             Some(directory) => directory.find(&person.name).await,
             None => Ok(None),
         };
-        admitted(match found {
-            Ok(Some(entry)) => self.remember(&entry).await?,
-            Ok(None) if !person.roles.is_empty() => self.update_from_directory(&person, |it| it.roles.clear()).await?,
-            Ok(None) => person,
+        let person = match found {
+            // Their name may have become another entry's second login.
+            Ok(Some(entry)) if entry.name.to_lowercase() == person.name.to_lowercase() => self.remember(&entry).await?,
+            Ok(_) if person.roles.is_empty() => person,
+            Ok(_) => self.update_from_directory(&person, |it| it.roles.clear()).await?,
             Err(fault) => {
                 tracing::warn!("cannot look {} up again: {fault}", person.name);
                 person
             }
-        })
+        };
+        // Only now, or a request that is broken off would put the look-up off each time.
+        self.looked_up.lock().unwrap().insert(person.key, Instant::now());
+        admitted(person)
     }
 
-    fn is_due_for_look_up(&self, person: PersonKey) -> bool {
-        let mut looked_up = self.looked_up.lock().unwrap();
-        let is_due = looked_up.get(&person).is_none_or(|at| at.elapsed() >= LOOK_UP_LIFE);
-        if is_due {
-            looked_up.insert(person, Instant::now());
-        }
-        is_due
+    fn was_looked_up_lately(&self, person: PersonKey) -> bool {
+        let at = self.looked_up.lock().unwrap().get(&person).copied();
+        self.directory.as_ref().zip(at).is_some_and(|(directory, at)| at.elapsed() < directory.recheck_after())
     }
 
     pub(super) async fn begin_sign_in(&self, mut write: Write<'_>, person: Person, from: IpAddr, how: &str) -> Result<String> {
@@ -295,7 +293,7 @@ fn directory_record(person: &Person) -> AuditRecord {
 
 impl From<Unavailable> for Error {
     fn from(fault: Unavailable) -> Self {
-        tracing::error!("the directory cannot be used: {fault}");
+        tracing::error!("{fault}");
         Self::Unavailable("The directory is not answering, so nobody can be looked up. Try again soon; the head's log has the cause.".into())
     }
 }

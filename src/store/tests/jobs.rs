@@ -220,6 +220,8 @@ async fn attempts_are_paged_and_give_ranges(lab: Lab) -> Result<()> {
     lab.apply(&submitting(std::slice::from_ref(&job))).await?;
     lab.apply(&saving(&Vec::from_iter((1..=100).map(|subtask| attempt(10, subtask, AttemptState::Running))))).await?;
     assert_eq!(ranges(AttemptState::Running).await?, "1-100");
+    let last = async |task| lab.last_started_subtask(job.key, task).await;
+    assert_eq!((last(1).await?, last(2).await?), (Some(100), None));
 
     let outcome = |subtask| if [4, 5, 6, 9].contains(&subtask) { AttemptState::Failed } else { AttemptState::Finished };
     let ended: Vec<_> = (1..=100).map(|subtask| attempt(10, subtask, outcome(subtask))).collect();
