@@ -177,7 +177,7 @@ impl Directory {
             _ = ldap.unbind().await;
             outcome
         };
-        let silence = format!("it did not answer within {timeout:#}; check directory.url and directory.timeout");
+        let silence = format!("it did not answer within {timeout:#}; check the host, port and scheme in directory.url");
         tokio::time::timeout(timeout.unsigned_abs(), conversation)
             .await
             .unwrap_or(Err(Unavailable(silence)))

@@ -80,12 +80,19 @@ impl Service {
         let permit = caller.permit(Action::ChangePerson)?;
         let person = self.find_person(name).await?;
         let PersonChange { display_name, roles, account, password, disabled } = change;
-        if person.source == Source::Directory && (display_name.is_some() || roles.is_some() || account.is_some() || password.is_some()) {
-            return Err(Error::Conflict(format!("{} comes from the directory; change their details there.", person.name)));
+        if person.source == Source::Directory
+            && (display_name.is_some() || roles.is_some() || account.is_some() || password.is_some())
+        {
+            return Err(Error::Conflict(format!(
+                "{} comes from the directory; change their details there.",
+                person.name
+            )));
         }
         let demoted = roles.as_ref().is_some_and(|roles| !roles.contains(&Role::Admin));
         if person.name == FIRST_ADMIN && (demoted || disabled == Some(true)) {
-            return Err(Error::Conflict(format!("{FIRST_ADMIN} is the way in when all else fails, so it stays an administrator.")));
+            return Err(Error::Conflict(format!(
+                "{FIRST_ADMIN} is the way in when all else fails, so it stays an administrator."
+            )));
         }
         check_details(display_name.as_deref(), account.as_deref())?;
         let hash = hash_of(password).await?;

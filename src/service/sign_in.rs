@@ -62,7 +62,12 @@ impl Service {
 
     /// Spends a one-time link, and gives the secret for the cookie. It works even while passwords are throttled.
     pub async fn sign_in_by_link(&self, link: &str, from: IpAddr) -> Result<String> {
-        let spent = || Error::NotSignedIn("This link was used already, or has expired. `nodehouse admin-link` on the head prints a new one.".into());
+        let spent = || {
+            Error::NotSignedIn(
+                "This link was used already, or has expired. `nodehouse admin-link` on the head prints a new one."
+                    .into(),
+            )
+        };
         let found = self.store.credential(CredentialKind::Link, link).await?;
         let link = found.filter(|link| link.expires_at.is_some_and(|end| end > Timestamp::now())).ok_or_else(spent)?;
         let mut write = self.store.write().await?;
@@ -98,11 +103,14 @@ impl Service {
     }
 
     pub async fn caller_with_token(&self, secret: &str, from: IpAddr) -> Result<Caller> {
-        let unknown = || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
+        let unknown =
+            || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
         let token = self.store.credential(CredentialKind::Token, secret).await?.ok_or_else(unknown)?;
         let now = Timestamp::now();
         if let Some(end) = token.expires_at.filter(|end| *end <= now) {
-            return Err(Error::NotSignedIn(format!("The token expired at {end:.0}. Make a new one on the Tokens page.")));
+            return Err(Error::NotSignedIn(format!(
+                "The token expired at {end:.0}. Make a new one on the Tokens page."
+            )));
         }
         if token.used_at.is_none_or(|used_at| now >= used_at + USE_GRAIN) {
             self.mark_used(token.key).await;
@@ -119,10 +127,13 @@ impl Service {
         let account = shorten(account, MAX_NAME_BYTES);
         let person = if node.roles.contains(&NodeRole::Login) {
             self.person_behind(&account).await?.ok_or_else(|| {
-                Error::Forbidden(format!("No portal user has the OS account {account}. Ask an administrator to add one."))
+                Error::Forbidden(format!(
+                    "No portal user has the OS account {account}. Ask an administrator to add one."
+                ))
             })?
         } else {
-            let refusal = || Error::Forbidden(format!("{} is not a login node, and {account} has no job on it.", node.name));
+            let refusal =
+                || Error::Forbidden(format!("{} is not a login node, and {account} has no job on it.", node.name));
             let owner = self.store.owner_of_work_on(node.key, &account).await?.ok_or_else(refusal)?;
             self.store.person(&owner).await?.ok_or_else(refusal)?
         };
@@ -150,7 +161,9 @@ impl Service {
                 Verdict::Wrong => return Err(wrong()),
                 Verdict::Locked => "Your account is locked in the directory. Ask the help desk to unlock it.",
                 Verdict::Expired => "Your password has expired. Change it in the directory, or ask the help desk.",
-                Verdict::MustChange => "Your password must be changed before you can sign in. Change it in the directory first.",
+                Verdict::MustChange => {
+                    "Your password must be changed before you can sign in. Change it in the directory first."
+                }
             };
             return Err(Error::Forbidden(refusal.into()));
         }
@@ -176,7 +189,10 @@ impl Service {
         };
         let person = match self.store.person(&entry.name).await? {
             Some(known) if known.source == Source::Local => {
-                return Err(Error::Forbidden(format!("A local account is named {} too. Ask an administrator.", known.name)));
+                return Err(Error::Forbidden(format!(
+                    "A local account is named {} too. Ask an administrator.",
+                    known.name
+                )));
             }
             Some(known) if known == described(known.key, known.disabled) => known,
             Some(known) => self.update_from_directory(&known, |it| *it = described(it.key, it.disabled)).await?,
@@ -232,7 +248,13 @@ impl Service {
         self.directory.as_ref().zip(at).is_some_and(|(directory, at)| at.elapsed() < directory.recheck_after())
     }
 
-    pub(super) async fn begin_sign_in(&self, mut write: Write<'_>, person: Person, from: IpAddr, how: &str) -> Result<String> {
+    pub(super) async fn begin_sign_in(
+        &self,
+        mut write: Write<'_>,
+        person: Person,
+        from: IpAddr,
+        how: &str,
+    ) -> Result<String> {
         let caller = Caller { person, door: Door::Portal, origin: from.to_string(), credential: None };
         let secret = secret::generate();
         write.add_credential(CredentialKind::SignIn, caller.person.key, &caller.origin, &secret, None).await?;
@@ -253,7 +275,14 @@ impl Service {
         // A name that nobody has is often a password, typed into the wrong field.
         let actor = self.store.person(name).await?.map_or_else(|| "(unknown)".into(), |person| person.name);
         let (origin, action) = (from.to_string(), "person.sign_in_failed".into());
-        let record = AuditRecord { at: Timestamp::now(), actor, door: Door::Portal, origin, action, message: refusal.to_string() };
+        let record = AuditRecord {
+            at: Timestamp::now(),
+            actor,
+            door: Door::Portal,
+            origin,
+            action,
+            message: refusal.to_string(),
+        };
         Ok(self.store.write().await?.commit_with(record).await?)
     }
 
@@ -275,7 +304,10 @@ fn admitted(person: Person) -> Result<Person> {
         return Err(Error::Forbidden(format!("The account {} is disabled. Ask an administrator.", person.name)));
     }
     if person.roles.is_empty() {
-        return Err(Error::Forbidden(format!("{} is in no directory group that may use this portal. Ask an administrator.", person.name)));
+        return Err(Error::Forbidden(format!(
+            "{} is in no directory group that may use this portal. Ask an administrator.",
+            person.name
+        )));
     }
     Ok(person)
 }
@@ -294,6 +326,9 @@ fn directory_record(person: &Person) -> AuditRecord {
 impl From<Unavailable> for Error {
     fn from(fault: Unavailable) -> Self {
         tracing::error!("{fault}");
-        Self::Unavailable("The directory is not answering, so nobody can be looked up. Try again soon; the head's log has the cause.".into())
+        Self::Unavailable(
+            "The directory is not answering, so nobody can be looked up. Try again soon; the head's log has the cause."
+                .into(),
+        )
     }
 }

@@ -50,7 +50,8 @@ impl Throttle {
             // Forgetting those with few failures keeps the blocks in force, and everyone else able to sign in.
             failures.retain(|subject, it| it.until > now && it.count >= subject.allowance());
         }
-        let spent = |subject: &Subject| failures.get(subject).filter(|it| it.until > now && it.count >= subject.allowance());
+        let spent =
+            |subject: &Subject| failures.get(subject).filter(|it| it.until > now && it.count >= subject.allowance());
         if let Some(until) = subjects.iter().filter_map(spent).map(|it| it.until).max() {
             return Err(until - now);
         }

@@ -43,9 +43,14 @@ impl Service {
             return Err(Invalid::new("name", "Name the token after what will use it.").into());
         }
         if new.expires_in_days.is_some_and(|days| !(1..=MAX_DAYS).contains(&days)) {
-            return Err(Invalid::new("expires_in_days", format!("A token lasts from 1 to {MAX_DAYS} days, or for ever.")).into());
+            return Err(Invalid::new(
+                "expires_in_days",
+                format!("A token lasts from 1 to {MAX_DAYS} days, or for ever."),
+            )
+            .into());
         }
-        let expires_at = new.expires_in_days.map(|days| Timestamp::now() + SignedDuration::from_hours(24 * i64::from(days)));
+        let expires_at =
+            new.expires_in_days.map(|days| Timestamp::now() + SignedDuration::from_hours(24 * i64::from(days)));
         let mut write = self.store.write().await?;
         if write.count_credentials(CredentialKind::Token, caller.person.key).await? >= MAX_TOKENS_PER_PERSON {
             return Err(Error::Conflict(format!("You have {MAX_TOKENS_PER_PERSON} tokens already. Revoke one first.")));

@@ -4,9 +4,15 @@ mod api;
 #[cfg(feature = "lab")]
 mod browser;
 mod cli;
+#[cfg(feature = "lab")]
+mod directory;
 mod harness;
+#[cfg(feature = "lab")]
+mod isolation;
 mod pages;
 mod roles;
+mod running;
+mod sign_in;
 mod up;
 mod crashes;
 mod nodes;
