@@ -38,6 +38,14 @@ CREATE TABLE credentials (
 );
 CREATE INDEX credentials_by_person ON credentials (person_key, kind, key);
 
+CREATE TABLE favourites (
+    key BIGSERIAL PRIMARY KEY,
+    person_key BIGINT NOT NULL REFERENCES people,
+    cluster TEXT NOT NULL,
+    path TEXT NOT NULL
+);
+CREATE INDEX favourites_by_person ON favourites (person_key, cluster);
+
 CREATE TABLE audit (
     key BIGSERIAL PRIMARY KEY,
     at BIGINT NOT NULL,

@@ -28,7 +28,7 @@ pub enum Ask {
     Zip { folder: String, names: Vec<String> },
     /// Answered by `FileDetails`.
     Create { path: String, is_folder: bool },
-    /// Answered by `FileDetails` of the folder that it is now in. It never replaces.
+    /// Answered by null. It never replaces.
     Rename { path: String, to: String },
     /// Makes the upload's part file and any missing folders, and is answered by the [`Upload`].
     BeginUpload { path: String, length: u64, condition: Condition },

@@ -13,6 +13,7 @@ use super::{Invalid, os_text, shorten, units, words};
 pub const MAX_PATH_BYTES: usize = 4095;
 /// How many paths one operation may name.
 pub const MAX_PATHS: usize = 1000;
+const MAX_SITE_FOLDERS: usize = 32;
 /// A quota or a disk counts as nearly full from here.
 const NEARLY_FULL_PERCENT: u64 = 90;
 
@@ -230,6 +231,8 @@ pub struct FileOperation {
 pub struct Place {
     pub path: String,
     pub is_home: bool,
+    /// Whether it is listed only because it was asked for.
+    pub is_visited: bool,
     pub bytes: Option<Room>,
     /// Counted in inodes.
     pub files: Option<Room>,
@@ -277,6 +280,42 @@ pub fn check_path(field: &str, path: &str) -> Result<(), Invalid> {
         _ => return Ok(()),
     };
     Err(Invalid::new(field, fault))
+}
+
+/// Checks a list of folders in the site's settings.
+pub fn check_site_folders(field: &str, folders: &[String]) -> Result<(), Invalid> {
+    if folders.len() > MAX_SITE_FOLDERS {
+        return Err(Invalid::new(field, format!("List at most {MAX_SITE_FOLDERS} folders.")));
+    }
+    folders.iter().try_for_each(|folder| {
+        check_path(field, folder)?;
+        let rule = if !(folder.starts_with('/') || folder == "~" || folder.starts_with("~/")) {
+            "begin it with / or ~/"
+        } else if folder.replace("{user}", "").replace("{group}", "").contains(['{', '$', '*']) {
+            "only {user} and {group} are filled in"
+        } else {
+            return Ok(());
+        };
+        Err(Invalid::new(field, format!("{:?} is not usable: {rule}.", shorten(folder, 70))))
+    })
+}
+
+pub const PDF: &str = "application/pdf";
+pub const SVG: &str = "image/svg+xml";
+
+/// For the files that a browser may show as they are.
+pub fn media_type(name: &str) -> Option<&'static str> {
+    Some(match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        "gif" => "image/gif",
+        "webp" => "image/webp",
+        "avif" => "image/avif",
+        "bmp" => "image/bmp",
+        "svg" => SVG,
+        "pdf" => PDF,
+        _ => return None,
+    })
 }
 
 /// The last part of a path.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::priority::Priority;
 use super::spec::{JobSpec, MAX_MEMORY_MB, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB};
-use super::{Invalid, units};
+use super::{Invalid, files, units};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +23,12 @@ pub struct Settings {
     pub users_see_all_jobs: bool,
     /// Room for output that jobs do not write to files. The oldest goes first.
     pub kept_output_mb: u64,
+    /// Folders that the file manager offers to everyone who has them. `~`, `{user}` and `{group}` are filled in.
+    pub file_places: Vec<String>,
+    /// If there are any, the file manager reaches nothing outside these folders. Written as `file_places`.
+    pub file_roots: Vec<String>,
+    /// Run as the user on a login node. It prints lines of `PATH BYTES BYTE_LIMIT FILES FILE_LIMIT`.
+    pub quota_command: Option<String>,
     /// A sign-in ends after this long without use.
     pub sign_in_idle_seconds: u64,
     /// A sign-in ends this long after it began.
@@ -39,6 +45,9 @@ impl Default for Settings {
             cancel_grace_seconds: 15,
             users_see_all_jobs: true,
             kept_output_mb: 4096,
+            file_places: Vec::new(),
+            file_roots: Vec::new(),
+            quota_command: None,
             sign_in_idle_seconds: 8 * 3600,
             sign_in_limit_seconds: 7 * 86400,
         }
@@ -60,6 +69,11 @@ impl Settings {
         within("default_time_limit_seconds", self.default_time_limit_seconds, 1, MAX_TIME_LIMIT_SECONDS, time)?;
         within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
         within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
+        files::check_site_folders("file_places", &self.file_places)?;
+        files::check_site_folders("file_roots", &self.file_roots)?;
+        if self.quota_command.as_ref().is_some_and(|command| command.len() > 4096 || command.contains('\0')) {
+            return Err(Invalid::new("quota_command", "The command is at most 4,096 bytes of text."));
+        }
         within("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
         within("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
     }

@@ -2,6 +2,7 @@
 //! whichever door it came through.
 
 mod duties;
+pub mod files;
 pub mod jobs;
 pub mod nodes;
 pub mod output;
@@ -66,6 +67,12 @@ pub enum Error {
     /// Not possible as things stand.
     #[error("{0}")]
     Conflict(String),
+    /// A file is not as the caller last saw it.
+    #[error("{0}")]
+    Changed(String),
+    /// A disk or a quota.
+    #[error("{0}")]
+    Full(String),
     #[error("{message}")]
     TooMany { message: String, retry_after_seconds: u64 },
     /// Something that the head depends on does not answer.

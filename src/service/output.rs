@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use utoipa::IntoParams;
 
 use super::{Action, Caller, Error, Result, Service};
-use crate::link::worker::{FaultKind, FilePart, Request};
+use crate::link::worker::{FilePart, Request};
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::Job;
 use crate::model::node::NodeState;
@@ -75,14 +75,17 @@ impl Service {
                     let message = "This output was dropped to make room for newer jobs'. Name an output file to keep it for good.";
                     return Err(Error::NotFound(message.into()));
                 }
-                (output.size, output.offset, output.body) = (kept.size, kept.offset, Box::pin(std::io::Cursor::new(kept.bytes)));
+                (output.size, output.offset, output.body) =
+                    (kept.size, kept.offset, Box::pin(std::io::Cursor::new(kept.bytes)));
             }
-            (Some(attempt), Some(path)) => match self.read_file(&job, attempt, Request::Read { path: path.clone(), offset, length }).await {
-                Ok((part, body)) => (output.size, output.offset, output.body) = (part.size, part.offset, body),
-                // It is about to be made.
-                Err(Error::NotFound(_)) if attempt.state == AttemptState::Running => {}
-                Err(error) => return Err(error),
-            },
+            (Some(attempt), Some(path)) => {
+                match self.read_file(&job, attempt, Request::Read { path: path.clone(), offset, length }).await {
+                    Ok((part, body)) => (output.size, output.offset, output.body) = (part.size, part.offset, body),
+                    // It is about to be made.
+                    Err(Error::NotFound(_)) if attempt.state == AttemptState::Running => {}
+                    Err(error) => return Err(error),
+                }
+            }
         }
         Ok(output)
     }
@@ -105,19 +108,25 @@ impl Service {
     }
 
     /// The node that ran it comes first, since the file may be on its own disk.
-    async fn read_file(&self, job: &Job, attempt: &Attempt, request: Request) -> Result<(FilePart, Pin<Box<dyn AsyncRead + Send>>)> {
-        let ran_on = self.store.node(&job.cluster, &attempt.node).await?.filter(|node| node.state != NodeState::Unapproved);
+    async fn read_file(
+        &self,
+        job: &Job,
+        attempt: &Attempt,
+        request: Request,
+    ) -> Result<(FilePart, Pin<Box<dyn AsyncRead + Send>>)> {
+        let ran_on =
+            self.store.node(&job.cluster, &attempt.node).await?.filter(|node| node.state != NodeState::Unapproved);
         let mut nodes = ran_on.into_iter().chain(self.store.login_nodes(&job.cluster).await?);
         let Some(node) = nodes.find(|node| self.hub.is_connected(node.key)) else {
-            return Err(Error::Unavailable(format!("The output is in a file, and neither {} nor a login node is connected.", attempt.node)));
+            return Err(Error::Unavailable(format!(
+                "The output is in a file, and neither {} nor a login node is connected.",
+                attempt.node
+            )));
         };
         let silent = |error| Error::Unavailable(format!("{} did not deliver the file: {error}.", node.name));
-        let (answer, stream) = self.hub.ask_worker::<FilePart>(node.key, &job.account, &request).await.map_err(silent)?;
-        let part = answer.map_err(|fault| match fault.kind {
-            FaultKind::NotFound => Error::NotFound(fault.message),
-            FaultKind::Denied => Error::Forbidden(fault.message),
-            _ => Error::Conflict(fault.message),
-        })?;
+        let (answer, stream) =
+            self.hub.ask_worker::<FilePart>(node.key, &job.account, &request).await.map_err(silent)?;
+        let part = answer?;
         let body = Box::pin(stream.take(part.length));
         Ok((part, body))
     }

@@ -33,6 +33,9 @@ words! {
         RequeueJob = "job.requeue",
         /// Above the site's limit for users.
         RaisePriority = "job.raise_priority",
+        /// One's own.
+        ReadFiles = "file.read",
+        ChangeFiles = "file.change",
         ManageTokens = "token.manage",
         InviteNode = "node.invite",
         ApproveNode = "node.approve",
@@ -54,10 +57,15 @@ impl Action {
         use Action::*;
         match self {
             SignIn | SignOut | ChangeOwnPassword | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
+            ReadFiles | ChangeFiles => &[Role::User],
             ViewJob => &[Role::Operator, Role::Helpdesk],
-            ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => &[Role::Operator],
+            ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => {
+                &[Role::Operator]
+            }
             ViewPeople => &[Role::Helpdesk],
-            InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => &[Role::Admin],
+            InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {
+                &[Role::Admin]
+            }
         }
     }
 }
@@ -85,7 +93,9 @@ impl Caller {
         }
         let roles = action.roles().iter().map(|role| role.as_str()).collect::<Vec<_>>().join(" or ");
         Err(Error::Forbidden(match self.door {
-            Door::Node => "A node's command line can only work with jobs. For this, set NODEHOUSE_URL and NODEHOUSE_TOKEN.".into(),
+            Door::Node => {
+                "A node's command line can only work with jobs. For this, set NODEHOUSE_URL and NODEHOUSE_TOKEN.".into()
+            }
             _ => format!("This needs the {roles} role, which {} does not have.", self.person.name),
         }))
     }
@@ -93,7 +103,10 @@ impl Caller {
     pub(super) fn permit_for(&self, action: Action, job: &Job) -> Result<Permit<'_>> {
         match self.may_for(action, job) {
             true => Ok(Permit { caller: self, action }),
-            false => Err(Error::Forbidden(format!("Job {} belongs to {}. Only its owner and operators may do this.", job.id, job.owner))),
+            false => Err(Error::Forbidden(format!(
+                "Job {} belongs to {}. Only its owner and operators may do this.",
+                job.id, job.owner
+            ))),
         }
     }
 }

@@ -8,6 +8,7 @@ mod audit;
 pub mod changes;
 pub mod credentials;
 mod database;
+mod favourites;
 pub mod jobs;
 pub mod nodes;
 pub mod output;

@@ -22,7 +22,7 @@ use crate::service::Error;
 /// The longest pause within a request's body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+pub const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn around(routes: Router, config: &WebConfig) -> anyhow::Result<Router> {

@@ -31,7 +31,7 @@ export function refuse(form, { detail, field = '' }) {
   message.scrollIntoView({ block: 'nearest' });
 }
 
-function clearRefusal() {
+export function clearRefusal() {
   document.getElementById('refusal')?.remove();
   for (const control of document.querySelectorAll('[aria-invalid]')) {
     control.removeAttribute('aria-invalid');

@@ -13,7 +13,7 @@ const TERMINAL_CODES = /\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b
  * Without colour codes, and with only the last state of a line that redraws itself.
  * @param {string} text
  */
-function readable(text) {
+export function readable(text) {
   return text.split('\n').map((line) => lastDrawn(line).replace(TERMINAL_CODES, '').replaceAll('\r', '')).join('\n');
 }
 

@@ -6,6 +6,7 @@ mod browser;
 mod cli;
 #[cfg(feature = "lab")]
 mod directory;
+mod files;
 mod harness;
 #[cfg(feature = "lab")]
 mod isolation;

@@ -1,5 +1,6 @@
 //! The API. A handler's attribute declares its route and its part of the OpenAPI document at once.
 
+mod files;
 mod jobs;
 mod nodes;
 mod output;
@@ -45,8 +46,15 @@ pub fn router() -> Router<Portal> {
 }
 
 fn described_routes() -> OpenApiRouter<Portal> {
-    let subjects =
-        [site::routes(), people::routes(), jobs::routes(), tasks::routes(), output::routes(), nodes::routes()];
+    let subjects = [
+        site::routes(),
+        people::routes(),
+        jobs::routes(),
+        tasks::routes(),
+        output::routes(),
+        nodes::routes(),
+        files::routes(),
+    ];
     let routes = subjects.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
     OpenApiRouter::with_openapi(Frame::openapi()).nest(PREFIX, routes)
 }
@@ -61,7 +69,9 @@ fn document() -> utoipa::openapi::OpenApi {
     components.add_security_scheme("token", token);
     components.responses.insert("Problem".into(), refusal.into());
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
             operation.responses.responses.insert("default".into(), Ref::from_response_name("Problem").into());
         }
     }

@@ -3,6 +3,7 @@
 mod assets;
 mod dashboard;
 mod events;
+mod files;
 mod form;
 mod job;
 mod job_form;
@@ -27,6 +28,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
     Router::new()
         .merge(dashboard::routes())
         .merge(events::routes())
+        .merge(files::routes())
         .merge(job::routes())
         .merge(jobs::routes())
         .merge(new_job::routes())

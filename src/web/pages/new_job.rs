@@ -8,6 +8,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
+use super::files::read_script;
 use super::form::{Choice, Fields, exact_memory, filled, priority_choices};
 use super::job_form::{self, write_environment};
 use super::show::{Figure, Link};
@@ -36,6 +37,8 @@ struct Start {
     clone: Option<i64>,
     command: String,
     work_dir: String,
+    /// The path of a file to run as a script.
+    script: String,
 }
 
 #[derive(Template, WebTemplate)]
@@ -57,6 +60,10 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
     let cluster = start.cluster.unwrap_or_else(|| "default".into());
     let spec = match start.clone {
         Some(id) => service.job_spec(caller, &cluster, id).await?,
+        None if !start.script.is_empty() => {
+            let (work_dir, name, script) = read_script(&service.files(caller, Some(&cluster))?, &start.script).await?;
+            JobSpec { name, work_dir, tasks: vec![TaskSpec { script, ..TaskSpec::default() }], ..JobSpec::default() }
+        }
         None => {
             let task = TaskSpec { command: start.command, ..TaskSpec::default() };
             JobSpec { work_dir: start.work_dir, tasks: vec![task], ..JobSpec::default() }

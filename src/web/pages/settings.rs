@@ -35,6 +35,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<SettingsPa
 
 async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<&'static str> {
     let required = |name: &str, read: fn(&str) -> Result<u64, String>| fields.required(name, read);
+    let lines = |name| Vec::from_iter(fields.exact(name).lines().map(str::trim).filter(|line| !line.is_empty()));
     let changes = [
         ("default_cores", json!(required("default_cores", number)?)),
         ("default_memory_per_core_mb", json!(fields.optional("default_memory_per_core_mb", parse_memory)?)),
@@ -43,6 +44,9 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("cancel_grace_seconds", json!(required("cancel_grace_seconds", parse_duration)?)),
         ("users_see_all_jobs", json!(fields.has("users_see_all_jobs"))),
         ("kept_output_mb", json!(required("kept_output_mb", parse_memory)?)),
+        ("file_places", json!(lines("file_places"))),
+        ("file_roots", json!(lines("file_roots"))),
+        ("quota_command", json!(Some(fields.text("quota_command")).filter(|command| !command.is_empty()))),
         ("sign_in_idle_seconds", json!(required("sign_in_idle_seconds", parse_duration)?)),
         ("sign_in_limit_seconds", json!(required("sign_in_limit_seconds", parse_duration)?)),
     ];

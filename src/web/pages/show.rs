@@ -123,6 +123,10 @@ pub trait Figure: Copy + Into<u64> {
         units::count(self, noun)
     }
 
+    fn bytes(self) -> String {
+        units::bytes(self.into())
+    }
+
     /// Of megabytes.
     fn memory(self) -> String {
         units::memory(self.into())

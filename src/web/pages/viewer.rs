@@ -28,7 +28,14 @@ const fn entry(label: &'static str, path: &'static str, needs: Action) -> MenuEn
 }
 
 const MENU: &[(&str, &[MenuEntry])] = &[
-    ("", &[entry("Dashboard", "/", Action::ViewCluster), entry("Jobs", "/jobs", Action::ViewCluster)]),
+    (
+        "",
+        &[
+            entry("Dashboard", "/", Action::ViewCluster),
+            entry("Jobs", "/jobs", Action::ViewCluster),
+            entry("Files", "/files", Action::ReadFiles),
+        ],
+    ),
     ("Cluster", &[entry("Nodes", "/nodes", Action::ViewCluster)]),
     ("Manage", &[entry("Settings", "/settings", Action::ChangeSettings)]),
 ];

@@ -156,9 +156,8 @@ fn create(scope: &Scope, path: &Path, is_folder: bool) -> Result<FileDetails> {
     listing::describe(scope, path)
 }
 
-fn rename(scope: &Scope, path: &Path, to: &str) -> Result<FileDetails> {
+fn rename(scope: &Scope, path: &Path, to: &str) -> Result<()> {
     let to = scope.resolve(to);
     let from = scope.spot(path, false).and_then(|from| from.status().and(Ok(from))).doing("rename", path)?;
-    scope.spot(&to, false).and_then(|to| from.rename(&to, false)).doing("give it the name", &to)?;
-    listing::describe(scope, to.parent().unwrap_or(&to))
+    scope.spot(&to, false).and_then(|to| from.rename(&to, false)).doing("give it the name", &to)
 }

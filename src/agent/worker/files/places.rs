@@ -52,7 +52,14 @@ pub async fn survey(
     let places = join_all(paths.iter().chain(&also).map(async |path| {
         let measured = scope.sibling().watch(os_text::encode(path), measure).await;
         let is_home = *path == home;
-        let mut place = Place { path: os_text::encode(path), is_home, bytes: None, files: None, problem: None };
+        let mut place = Place {
+            path: os_text::encode(path),
+            is_home,
+            is_visited: also.as_ref() == Some(path),
+            bytes: None,
+            files: None,
+            problem: None,
+        };
         match measured {
             Ok(rooms) => [place.bytes, place.files] = rooms,
             // A site's list is for everybody, and not everybody has each folder.
