@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, OriginalUri, Request};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::uri::Authority;
@@ -81,7 +81,8 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
         let read = axum::extract::Path::from_request_parts(parts, state).await;
-        let nothing = |_| Error::NotFound(format!("There is nothing at {}.", shorten(parts.uri.path(), 200)));
+        let uri = parts.extensions.get().map_or(&parts.uri, |OriginalUri(whole)| whole);
+        let nothing = |_| Error::NotFound(format!("There is nothing at {}.", shorten(uri.path(), 200)));
         read.map(|path| Self(path.0)).map_err(nothing)
     }
 }
@@ -101,7 +102,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// JSON, whatever the Content-Type says: `curl -d` works. No body at all is read as `{}`.
+/// JSON, whatever the Content-Type says: `curl -d` works. No body, or `null`, is read as `{}`.
 pub struct Json<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
@@ -116,7 +117,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
             Problem::new(refusal.status(), detail).into_response()
         })?;
         let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_end();
-        let mut reader = serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
+        let mut reader = serde_json::Deserializer::from_slice(if matches!(text, b"" | b"null") { b"{}" } else { text });
         let malformed = |cause| Problem::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {cause}."));
         match serde_path_to_error::deserialize(&mut reader) {
             Ok(value) => reader.end().map(|()| Self(value)).map_err(|cause| malformed(cause).into_response()),

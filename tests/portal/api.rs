@@ -109,7 +109,7 @@ async fn every_refusal_is_a_problem_that_names_its_cause() {
         ("/api/v1/nothing", 404, "openapi.json"),
         ("/api/v1/clusters/other/jobs", 404, "This portal has: main"),
         ("/api/v1/clusters/main/jobs/7", 404, "no job 7"),
-        ("/api/v1/clusters/main/jobs/seven", 404, "jobs/seven"),
+        ("/api/v1/clusters/main/jobs/seven", 404, "/api/v1/clusters/main/jobs/seven"),
         ("/api/v1/clusters/main/jobs/7/cancel", 405, "does not take GET"),
         ("/api/v1/clusters/main/jobs?limit=1001", 422, "1 to 1000"),
         ("/api/v1/clusters/main/jobs?limit=x", 422, "limit"),
@@ -121,6 +121,7 @@ async fn every_refusal_is_a_problem_that_names_its_cause() {
     let submit = async |body: String| Reply::to(admin.request(Method::POST, &cluster("/jobs")).body(body)).await;
     for (body, status, field) in [
         ("", 422, json!("tasks")),
+        ("null", 422, json!("tasks")),
         ("{'script': 'true'}", 400, Value::Null),
         (r#"{"script": "true"} {}"#, 400, Value::Null),
         (r#"{"script": "true", "core": 2}"#, 422, json!("core")),

@@ -119,7 +119,7 @@ async fn a_list_is_cut_with_a_note_and_one_refusal_spares_no_other_job() {
     let cut = portal.cli(&["job", "list", "--limit", "2"]).await;
     assert_contains(&cut.stderr, "--limit");
     assert_eq!(rows(&cut.ok()).len(), 3);
-    assert_contains(&portal.cli(&["job", "cancel", "1", "9", "3"]).await.refused(), "no job 9");
+    assert_contains(&portal.cli(&["job", "cancel", "1", "9", "3"]).await.refused(), "9: Cluster main has no job 9");
     let active = json_of(&portal, &["job", "--json", "list", "--active"]).await;
     assert_eq!(active, json!({"items": [portal.admin.job(2).get().await], "next": null}));
 }

@@ -110,7 +110,7 @@ async fn up_needs_no_root_and_no_settings() {
         command.env("HOME", &folder);
         if is_root() { as_account(command, "nobody") } else { command }
     };
-    let mut up = sandbox.start("head", nodehouse(&["up", "--listen", "0", "--tls"]));
+    let up = sandbox.start("head", nodehouse(&["up", "--listen", "0", "--tls"]));
     up.wait_for_log("Nodehouse is up").await;
     assert!(folder.join(".local/share/nodehouse/env").exists());
     assert_eq!(run(nodehouse(&["job", "submit", "--wait", "id", "-un"]), "").await.ok(), format!("{account}\n"));

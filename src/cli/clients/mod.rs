@@ -38,7 +38,7 @@ pub struct Client<C: clap::Subcommand> {
     #[command(subcommand)]
     command: C,
     /// Print the API's JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     json: bool,
 }
 
@@ -47,7 +47,8 @@ pub struct InCluster<C: clap::Subcommand> {
     #[command(flatten)]
     client: Client<C>,
     /// Which of the portal's clusters
-    #[arg(long, global = true, value_name = "NAME", env = "NODEHOUSE_CLUSTER", default_value = "default")]
+    #[arg(long, global = true, display_order = 100, value_name = "NAME")]
+    #[arg(env = "NODEHOUSE_CLUSTER", default_value = "default")]
     cluster: String,
 }
 

@@ -1,5 +1,6 @@
 //! Showing answers: as tables for people, or as the API's JSON for programs.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -69,7 +70,7 @@ impl Screen {
 
     /// Does one thing to each of several. A refusal of one does not spare the others. With `--json`, one name
     /// gives its object, and several give a list.
-    pub async fn each<N, T: DeserializeOwned>(
+    pub async fn each<N: Display, T: DeserializeOwned>(
         &self,
         names: &[N],
         act: impl AsyncFn(&N) -> Result<Value>,
@@ -84,7 +85,7 @@ impl Screen {
                 Ok(answer) if self.json => items.push(answer),
                 Ok(answer) => self.say(answer, &words)?,
                 Err(error) => {
-                    eprintln!("nodehouse: {}", harmless(&format!("{error:#}")));
+                    eprintln!("nodehouse: {name}: {}", harmless(&format!("{error:#}")));
                     refused += 1;
                 }
             }

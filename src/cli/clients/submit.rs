@@ -43,7 +43,7 @@ pub struct Options {
     /// Do not run it again when its node is lost
     #[arg(long, conflicts_with = "spec")]
     no_rerun: bool,
-    /// [default: the program's or the script's name]
+    /// What lists call it [default: the program's or the script's name]
     #[arg(long)]
     name: Option<String>,
     /// The project that it is for
@@ -67,7 +67,7 @@ pub struct Options {
     /// Run only on nodes that are in all of these groups
     #[arg(long = "node-group", value_name = "NAME", value_delimiter = ',')]
     node_groups: Vec<String>,
-    /// [default: the current folder]
+    /// Where it starts [default: the current folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
     /// A file for the output, with {job}, {task} and {value} replaced [default: the portal keeps it]
