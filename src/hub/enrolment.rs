@@ -39,6 +39,7 @@ impl Hub {
         }
         failures.push_front(JoinFailure { at: Timestamp::now(), address, name, why });
         failures.truncate(REMEMBERED_FAILURES);
+        self.store.announce(crate::store::Topic::Nodes);
     }
 
     pub(super) async fn enrol(&self, request: &JoinRequest, address: &str) -> JoinAnswer {

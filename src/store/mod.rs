@@ -98,6 +98,12 @@ impl Store {
         self.topics.subscribe()
     }
 
+    /// Tells pages that something which they show has changed.
+    pub fn announce(&self, topic: Topic) {
+        // It is fine if nobody listens.
+        _ = self.topics.send(topic);
+    }
+
     pub async fn write(&self) -> Result<Write<'_>> {
         let mut tx = self.state.begin().await?;
         let lock = if self.state.is_sqlite { "" } else { "FOR UPDATE" };
@@ -134,8 +140,7 @@ impl Write<'_> {
     pub async fn commit(self) -> Result<()> {
         self.tx.commit().await?;
         for topic in self.topics {
-            // It is fine if nobody listens.
-            _ = self.store.topics.send(topic);
+            self.store.announce(topic);
         }
         Ok(())
     }

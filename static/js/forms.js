@@ -81,6 +81,8 @@ function mayGoAhead(form, { confirm, confirmDetail = '', confirmAnswer = 'Go ahe
 async function showAnswer(form, response) {
   if (response.redirected) return location.assign(response.url);
   form.removeAttribute('aria-busy');
+  // Leaving for the sign-in would lose what was typed.
+  if (response.status === 401) return refuse(form, { detail: 'Your sign-in has ended. Sign in again in another tab, then try this again.' });
   if (!response.ok) {
     refuse(form, await problemOf(response));
   } else {

@@ -27,7 +27,7 @@ export async function refresh(headers = {}) {
   try {
     const response = await fetch(location.href, { headers, signal: mine.signal });
     // Signed out, or the page's subject is gone: the browser shows what there is instead.
-    if (response.redirected || (response.status >= 400 && response.status < 500)) return location.reload();
+    if (response.redirected || [401, 403, 404, 422].includes(response.status)) return location.reload();
     if (response.ok) await show(new DOMParser().parseFromString(await response.text(), 'text/html'));
     setStale(!response.ok);
   } catch (error) {

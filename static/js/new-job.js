@@ -64,4 +64,4 @@ on('keydown', '#job-form', (_, event) => {
 
 form.addEventListener('input', changed);
 addEventListener('pageshow', changed);
-find('textarea', HTMLElement, tasks).focus();
+if (document.activeElement === document.body) find('textarea', HTMLElement, tasks).focus();

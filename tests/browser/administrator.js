@@ -2,13 +2,15 @@
 
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { browse, check, excusing, given, press, see, signIn } from './harness.js';
 
 const agents = [];
 
 function paste(command) {
   const [, ...words] = command.split(' ');
-  agents.push(spawn(given.agent.program, [...words, ...given.agent.options], { stdio: 'inherit' }));
+  const agent = spawn(given.agent.program, [...words, ...given.agent.options], { stdio: 'inherit' });
+  agents.push({ kill: () => agent.kill(), ended: once(agent, 'exit') });
 }
 
 process.on('exit', () => agents.forEach((agent) => agent.kill()));
@@ -28,6 +30,7 @@ await browse(async (page, open) => {
   paste(command.replace(/(.)(.{4})$/, (_, letter, rest) => (letter === 'a' ? 'b' : 'a') + rest));
   await see(page.locator('#failed-joins'), /token/);
   agents[0].kill();
+  await agents[0].ended;
   paste(command);
   await see(page.getByRole('table'), 'Unapproved');
   await check(page, 'nodes');

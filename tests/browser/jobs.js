@@ -37,6 +37,12 @@ await browse(async (_, open) => {
   assert.equal(await page.locator(':focus[aria-invalid]').getAttribute('name'), 'memory_mb');
   await check(page, 'new-job-refused');
   await field('Memory').fill('300 MB');
+  await page.request.post('/logout');
+  await excusing(/status of 401/, async () => {
+    await press(page, 'Submit');
+    await see(page.getByRole('alert'), 'Your sign-in has ended');
+  });
+  await page.request.post('/login', { form: { username: 'user1', password: given.password } });
   await press(page, 'Submit');
 
   await see(page.locator('#cause'), 'Exited with 3');
@@ -85,7 +91,7 @@ await browse(async (_, open) => {
   await see(output, 'fixed');
   await check(page, 'job-tasks');
   writeFileSync(`${given.folder}/fixed`, '');
-  await press(page, 'Requeue');
+  await press(page, 'Rerun the 2 failed and 1 canceled');
   await see(state, 'Finished');
   await see(output, 'merged');
   await cloneIsTheSame();
@@ -95,7 +101,7 @@ await browse(async (_, open) => {
   await submit('long-a', { sweep: { start: 1, end: 1_000_000 } });
   const waiting = await submit('long-b', { cores: 2 });
   await page.goto(`/clusters/default/jobs/${waiting}`);
-  await see(page.locator('#cause'), (await api(`/jobs/${waiting}`)).reason);
+  await see(page.locator('#cause'), 'needs 2 cores');
   await check(page, 'job-waiting');
   await press(page, 'Dashboard');
   await see(page.locator('#queue'), 'long-b');
@@ -116,7 +122,7 @@ await browse(async (_, open) => {
   await submit('long-0');
   await names('long-0,long-a,long-b');
   await press(page, 'Cancel selected…');
-  await see(page.getByRole('dialog'), /^Cancel \d+ long-a and \d+ long-b\?$/);
+  await see(page.getByRole('dialog'), /^Cancel job \d+ \(long-a\) and job \d+ \(long-b\)\?$/);
   await check(page, 'confirm');
   await press(page, 'Cancel jobs');
   await field('State').selectOption('Canceled');
@@ -124,9 +130,12 @@ await browse(async (_, open) => {
   await page.goto('/jobs?q=long&limit=2');
   await press(page, 'Next page');
   await names('long-a');
-  await press(page, 'First page');
+  await page.goBack();
+  await names('long-0,long-b');
 
-  await press(page, 'long-0');
+  await page.goto('/');
+  await page.getByLabel('Find a job or node').fill(String(waiting + 1));
+  await page.keyboard.press('Enter');
   await see(state, 'Running');
   await press(page, 'Cancel…');
   await press(page, 'Go back');

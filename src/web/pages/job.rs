@@ -106,8 +106,11 @@ impl Work {
         Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
     }
 
-    /// The task's name, and the value if it is a sweep.
-    fn run_name(&self) -> String {
+    /// The task's name if the job has several, and the value if it is a sweep.
+    fn run_name(&self, job: &Job) -> String {
+        if let Some(value) = self.run.value.filter(|_| self.task.subtasks.total() == job.subtasks.total()) {
+            return format!("value {value}");
+        }
         let task = if self.task.spec.name.is_empty() {
             format!("task {}", self.task.number)
         } else {
