@@ -2,7 +2,7 @@
 // The head answers with a redirect, a sentence, HTML for the form's [data-result], or a problem.
 
 import { confirmed, localizeTimes, notify, on } from './dom.js';
-import { go, refresh } from './live.js';
+import { go, markBusy, refresh } from './live.js';
 
 const FILTER_DELAY_MS = 200;
 const NAMES_IN_QUESTION = 8;
@@ -109,7 +109,7 @@ on('submit', 'form[method=post]:not([data-plain])', async (form, event) => {
   const body = fieldsOf(form, submitter);
   if (!(await mayGoAhead(form, submitter?.dataset ?? {}))) return;
   clearRefusal();
-  form.setAttribute('aria-busy', 'true');
+  markBusy(form);
   const response = await fetch(action, { method: 'POST', body, headers: { Accept: 'application/json' } }).catch(() => undefined);
   if (response) return showAnswer(form, response);
   form.removeAttribute('aria-busy');

@@ -69,9 +69,18 @@ async function show(fresh) {
   document.dispatchEvent(new Event('refreshed'));
 }
 
+/**
+ * Holds updates back while a form is being sent, since its answer may lead away from a page that is then gone.
+ * @param {HTMLFormElement} form
+ */
+export function markBusy(form) {
+  form.setAttribute('aria-busy', 'true');
+  fetching?.abort();
+}
+
 function changed() {
   if (fetching) changedMeanwhile = true;
-  else if (!document.hidden) refresh(AUTOMATIC);
+  else if (!document.hidden && !document.querySelector('form[aria-busy]')) refresh(AUTOMATIC);
 }
 
 /** @param {boolean} stale */

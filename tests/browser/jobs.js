@@ -130,7 +130,7 @@ await browse(async (_, open) => {
   await page.goto('/jobs?q=long&limit=2');
   await press(page, 'Next page');
   await names('long-a');
-  await page.goBack();
+  await Promise.all([page.waitForEvent('load'), page.evaluate(() => history.back())]);
   await names('long-0,long-b');
 
   await page.goto('/');
