@@ -183,3 +183,18 @@ CREATE TABLE allocations (
     backend_state TEXT NOT NULL
 );
 CREATE INDEX allocations_by_node ON allocations (node_key);
+
+-- Open shells. A closed one stays until its node has hung it up.
+CREATE TABLE shells (
+    key BIGSERIAL PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    owner_key BIGINT NOT NULL REFERENCES people,
+    account TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    node_key BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    job_id BIGINT,
+    opened_at BIGINT NOT NULL,
+    is_closed BIGINT NOT NULL
+);
+CREATE INDEX shells_by_owner ON shells (owner_key);

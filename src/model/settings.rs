@@ -29,6 +29,8 @@ pub struct Settings {
     pub file_roots: Vec<String>,
     /// Run as the user on a login node. It prints lines of `PATH BYTES BYTE_LIMIT FILES FILE_LIMIT`.
     pub quota_command: Option<String>,
+    /// A shell is closed after this long with nobody attached and no output. It keeps the value that it was opened with.
+    pub shell_unattended_seconds: u64,
     /// A sign-in ends after this long without use.
     pub sign_in_idle_seconds: u64,
     /// A sign-in ends this long after it began.
@@ -48,6 +50,7 @@ impl Default for Settings {
             file_places: Vec::new(),
             file_roots: Vec::new(),
             quota_command: None,
+            shell_unattended_seconds: 7 * 86400,
             sign_in_idle_seconds: 8 * 3600,
             sign_in_limit_seconds: 7 * 86400,
         }
@@ -74,6 +77,7 @@ impl Settings {
         if self.quota_command.as_ref().is_some_and(|command| command.len() > 4096 || command.contains('\0')) {
             return Err(Invalid::new("quota_command", "The command is at most 4,096 bytes of text."));
         }
+        within("shell_unattended_seconds", Some(self.shell_unattended_seconds), 5, YEAR, time)?;
         within("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
         within("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
     }

@@ -11,6 +11,7 @@ mod own_password;
 pub mod people;
 mod permit;
 mod settings;
+pub mod shells;
 pub mod sign_in;
 mod start;
 mod throttle;

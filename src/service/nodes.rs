@@ -129,7 +129,7 @@ impl Service {
         Ok(self.cluster(cluster)?.backend.command_node(node.key, command, audit).await?)
     }
 
-    async fn find_node(&self, cluster: &str, name: &str) -> Result<Node> {
+    pub(super) async fn find_node(&self, cluster: &str, name: &str) -> Result<Node> {
         let cluster = &self.cluster(cluster)?.name;
         self.store.node(cluster, name).await?.ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no node {name:?}.")))
     }

@@ -37,6 +37,10 @@ words! {
         ReadFiles = "file.read",
         ChangeFiles = "file.change",
         ManageTokens = "token.manage",
+        OpenShell = "shell.open",
+        /// Also on a compute node, outside any job.
+        OpenShellAnywhere = "shell.open_anywhere",
+        CloseShell = "shell.close",
         InviteNode = "node.invite",
         ApproveNode = "node.approve",
         BringOnline = "node.online",
@@ -58,6 +62,8 @@ impl Action {
         match self {
             SignIn | SignOut | ChangeOwnPassword | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
             ReadFiles | ChangeFiles => &[Role::User],
+            OpenShell | CloseShell => &[Role::User],
+            OpenShellAnywhere => &[Role::Admin],
             ViewJob => &[Role::Operator, Role::Helpdesk],
             ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => {
                 &[Role::Operator]
@@ -78,8 +84,8 @@ pub(super) struct Permit<'a> {
 impl Caller {
     /// For pages, which offer only what the viewer may use.
     pub fn may(&self, action: Action) -> bool {
-        // A node vouches for someone only while they are there, so it cannot be turned into a lasting token.
-        let through_this_door = !(self.door == Door::Node && action == Action::ManageTokens);
+        // A node vouches for someone only while they are there, so it cannot be turned into a token or a shell.
+        let through_this_door = !(self.door == Door::Node && matches!(action, Action::ManageTokens | Action::OpenShell | Action::CloseShell));
         through_this_door && action.roles().iter().any(|role| self.person.may_act_as(*role))
     }
 

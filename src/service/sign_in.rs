@@ -16,6 +16,7 @@ use crate::model::node::{NodeRole, NodeState};
 use crate::model::person::{AuditRecord, CredentialKind, Door, Person, Role, Source};
 use crate::model::{NodeKey, PersonKey, shorten, units};
 use crate::store::Write;
+use crate::store::credentials::Credential;
 
 const MAX_SIGN_INS_PER_PERSON: u32 = 100;
 const MAX_NAME_BYTES: usize = 256;
@@ -87,8 +88,25 @@ impl Service {
     }
 
     pub async fn caller_with_cookie(&self, secret: &str, from: IpAddr, activity: Activity) -> Result<Caller> {
+        self.signed_in(self.store.credential(CredentialKind::SignIn, secret).await?, from.to_string(), activity).await
+    }
+
+    pub async fn caller_with_token(&self, secret: &str, from: IpAddr) -> Result<Caller> {
+        self.bearer_of(self.store.credential(CredentialKind::Token, secret).await?, from.to_string()).await
+    }
+
+    /// The same caller as things stand now, for a connection that lasts.
+    pub(super) async fn confirmed(&self, caller: &Caller, activity: Activity) -> Result<Caller> {
+        let credential = self.store.credential_by_key(caller.credential.unwrap_or_default()).await?;
+        match caller.door {
+            Door::Portal => self.signed_in(credential, caller.origin.clone(), activity).await,
+            _ => self.bearer_of(credential, caller.origin.clone()).await,
+        }
+    }
+
+    async fn signed_in(&self, sign_in: Option<Credential>, origin: String, activity: Activity) -> Result<Caller> {
         let ended = || Error::NotSignedIn("Your sign-in has ended. Sign in again.".into());
-        let sign_in = self.store.credential(CredentialKind::SignIn, secret).await?.ok_or_else(ended)?;
+        let sign_in = sign_in.ok_or_else(ended)?;
         let (settings, now) = (self.current_settings(), Timestamp::now());
         let used_at = sign_in.used_at.unwrap_or(sign_in.created_at);
         let idle_end = used_at + Duration::from_secs(settings.sign_in_idle_seconds);
@@ -99,13 +117,12 @@ impl Service {
             self.mark_used(sign_in.key).await;
         }
         let person = self.refreshed(sign_in.person).await?;
-        Ok(Caller { person, door: Door::Portal, origin: from.to_string(), credential: Some(sign_in.key) })
+        Ok(Caller { person, door: Door::Portal, origin, credential: Some(sign_in.key) })
     }
 
-    pub async fn caller_with_token(&self, secret: &str, from: IpAddr) -> Result<Caller> {
-        let unknown =
-            || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
-        let token = self.store.credential(CredentialKind::Token, secret).await?.ok_or_else(unknown)?;
+    async fn bearer_of(&self, token: Option<Credential>, origin: String) -> Result<Caller> {
+        let unknown = || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
+        let token = token.ok_or_else(unknown)?;
         let now = Timestamp::now();
         if let Some(end) = token.expires_at.filter(|end| *end <= now) {
             return Err(Error::NotSignedIn(format!(
@@ -116,7 +133,7 @@ impl Service {
             self.mark_used(token.key).await;
         }
         let person = self.refreshed(token.person).await?;
-        Ok(Caller { person, door: Door::Api, origin: from.to_string(), credential: Some(token.key) })
+        Ok(Caller { person, door: Door::Api, origin, credential: Some(token.key) })
     }
 
     /// A login node may vouch for anyone, another node only for the owners of jobs on it.
@@ -220,7 +237,7 @@ impl Service {
     }
 
     /// Asks the directory again now and then. While it is down, people keep the roles that they had.
-    async fn refreshed(&self, person: Person) -> Result<Person> {
+    pub(super) async fn refreshed(&self, person: Person) -> Result<Person> {
         if person.source == Source::Local || self.was_looked_up_lately(person.key) {
             return admitted(person);
         }

@@ -57,6 +57,7 @@ impl Service {
         let (failures, looked_up) = Default::default();
         let service = Arc::new(Self { store, hub, clusters, directory, settings, agent_addresses, failures, looked_up, _lock: lock });
         tokio::spawn(duties::run(service.clone()));
+        tokio::spawn(super::shells::watch(service.clone()));
         Ok(service)
     }
 

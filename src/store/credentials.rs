@@ -11,6 +11,9 @@ use crate::link::secret;
 use crate::model::person::{CredentialKind, Person, Token};
 use crate::model::{Page, Paging, PersonKey};
 
+const CREDENTIALS: &str = "SELECT p.*, c.key AS credential, c.created_at AS issued_at, c.used_at, c.expires_at
+    FROM credentials c JOIN people p ON p.key = c.person_key WHERE";
+
 pub struct Credential {
     pub key: i64,
     pub person: Person,
@@ -21,9 +24,12 @@ pub struct Credential {
 
 impl Store {
     pub async fn credential(&self, kind: CredentialKind, secret: &str) -> Result<Option<Credential>> {
-        let statement = "SELECT p.*, c.key AS credential, c.created_at AS issued_at, c.used_at, c.expires_at
-            FROM credentials c JOIN people p ON p.key = c.person_key WHERE c.digest = ? AND c.kind = ?";
-        sql!(statement, secret::fingerprint(secret), kind).first(self.readers(), credential).await
+        let matching = sql!("c.digest = ? AND c.kind = ?", secret::fingerprint(secret), kind);
+        sql!(CREDENTIALS).then(matching).first(self.readers(), credential).await
+    }
+
+    pub async fn credential_by_key(&self, key: i64) -> Result<Option<Credential>> {
+        sql!(CREDENTIALS).then(sql!("c.key = ?", key)).first(self.readers(), credential).await
     }
 
     pub async fn tokens(&self, person: PersonKey, paging: &Paging) -> Result<Page<Token>> {
@@ -66,12 +72,14 @@ impl Write<'_> {
         person: PersonKey,
         key: i64,
     ) -> Result<Option<Token>> {
+        self.access_changes.push(person);
         let statement = "DELETE FROM credentials WHERE person_key = ? AND kind = ? AND key = ? RETURNING *";
         sql!(statement, person, kind, key).first(&mut *self.tx, token).await
     }
 
     /// Removes all of a kind but the newest `keep`.
     pub async fn trim_credentials(&mut self, kind: CredentialKind, person: PersonKey, keep: u32) -> Result<()> {
+        self.access_changes.push(person);
         let statement = "DELETE FROM credentials WHERE person_key = ? AND kind = ? AND key NOT IN
             (SELECT key FROM credentials WHERE person_key = ? AND kind = ? ORDER BY key DESC LIMIT ?)";
         sql!(statement, person, kind, person, kind, keep).run(&mut self.tx).await.map(drop)

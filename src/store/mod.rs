@@ -14,6 +14,7 @@ pub mod nodes;
 pub mod output;
 mod paging;
 mod people;
+mod shells;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::database::Database;
 use self::sql::{json, sql};
-use crate::model::JobKey;
+use crate::model::{JobKey, PersonKey};
 
 /// What a commit touched, for pages that keep themselves up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +50,7 @@ pub struct Store {
     epoch: Option<i64>,
     last_key: AtomicI64,
     topics: broadcast::Sender<Topic>,
+    access_changes: broadcast::Sender<PersonKey>,
     superseded: CancellationToken,
 }
 
@@ -60,6 +62,7 @@ impl Store {
             epoch: None,
             last_key: AtomicI64::new(0),
             topics: broadcast::Sender::new(1024),
+            access_changes: broadcast::Sender::new(1024),
             superseded: CancellationToken::new(),
         })
     }
@@ -104,6 +107,11 @@ impl Store {
         _ = self.topics.send(topic);
     }
 
+    /// People who may have lost a right, a credential or a shell, for connections that outlast their permit.
+    pub fn access_changes(&self) -> broadcast::Receiver<PersonKey> {
+        self.access_changes.subscribe()
+    }
+
     pub async fn write(&self) -> Result<Write<'_>> {
         let mut tx = self.state.begin().await?;
         let lock = if self.state.is_sqlite { "" } else { "FOR UPDATE" };
@@ -112,7 +120,7 @@ impl Store {
             self.superseded.cancel();
             return Err(Superseded.into());
         }
-        Ok(Write { store: self, tx, topics: Vec::new() })
+        Ok(Write { store: self, tx, topics: Vec::new(), access_changes: Vec::new() })
     }
 
     pub async fn check(&self) -> Result<()> {
@@ -134,6 +142,7 @@ pub struct Write<'a> {
     store: &'a Store,
     tx: Transaction<'static, Any>,
     topics: Vec<Topic>,
+    access_changes: Vec<PersonKey>,
 }
 
 impl Write<'_> {
@@ -141,6 +150,9 @@ impl Write<'_> {
         self.tx.commit().await?;
         for topic in self.topics {
             self.store.announce(topic);
+        }
+        for person in self.access_changes {
+            _ = self.store.access_changes.send(person);
         }
         Ok(())
     }

@@ -57,6 +57,7 @@ impl Write<'_> {
         let found = sql!("SELECT * FROM people WHERE key = ?", key).first(&mut *self.tx, person).await?;
         let mut it = found.ok_or_else(|| anyhow::anyhow!("person {key} is gone"))?;
         change(&mut it);
+        self.access_changes.push(key);
         let statement = "UPDATE people SET display_name = ?, roles = ?, account = ?, disabled = ? WHERE key = ?";
         sql!(statement, it.display_name, it.roles, it.account, it.disabled, key).run(&mut self.tx).await?;
         Ok(it)

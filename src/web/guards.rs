@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::middleware::{Next, from_fn, map_response_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response_with_state};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use tower::ServiceBuilder;
@@ -31,10 +31,11 @@ pub fn around(routes: Router, config: &WebConfig) -> anyhow::Result<Router> {
     if let Some(origin) = &origin {
         csrf = csrf.add_trusted_origin(origin).context("web.public_url")?;
     }
-    let only_https = origin.is_some_and(|origin| origin.starts_with("https:"));
+    let only_https = origin.as_ref().is_some_and(|origin| origin.starts_with("https:"));
     let guards = ServiceBuilder::new()
         .layer(map_response_with_state(only_https, add_headers))
         .layer(csrf)
+        .layer(from_fn_with_state(origin, check_upgrade))
         .layer(from_fn(finish_changes))
         .layer(CatchPanicLayer::custom(|_| Error::Internal(anyhow!("its handler panicked")).into_response()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
@@ -65,6 +66,27 @@ fn refuse_other_site(error: ProtectionError) -> Response {
         _ => "The request came from a page of another site, so nothing was changed.",
     };
     Problem::new(StatusCode::FORBIDDEN, detail).into_response()
+}
+
+/// Any site's page may open a WebSocket to the portal with its cookie, and the CSRF layer lets every GET through.
+async fn check_upgrade(State(public_origin): State<Option<String>>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let is_ours = |origin: &str| {
+        let host = origin.strip_prefix("https://").or_else(|| origin.strip_prefix("http://"));
+        public_origin.as_deref() == Some(origin) || host.zip(headers.get(header::HOST)).is_some_and(|(it, ours)| it == ours)
+    };
+    let origin = headers.get(header::ORIGIN).filter(|_| headers.contains_key(header::UPGRADE));
+    if origin.is_some_and(|origin| !origin.to_str().is_ok_and(is_ours)) {
+        let detail = "The socket's Origin is not this portal. Behind a proxy, set web.public_url.";
+        return Problem::new(StatusCode::FORBIDDEN, detail).into_response();
+    }
+    next.run(request).await
+}
+
+/// For a page whose widget, such as the terminal, writes style sheets of its own.
+pub fn allow_inline_styles() -> [(http::HeaderName, String); 1] {
+    let policy = CONTENT_SECURITY_POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'");
+    [(header::CONTENT_SECURITY_POLICY, policy)]
 }
 
 /// A handler is dropped when its client hangs up, which must not leave a change half made.

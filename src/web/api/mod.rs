@@ -5,6 +5,7 @@ mod jobs;
 mod nodes;
 mod output;
 mod people;
+mod shells;
 mod site;
 mod tasks;
 
@@ -54,6 +55,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         output::routes(),
         nodes::routes(),
         files::routes(),
+        shells::routes(),
     ];
     let routes = subjects.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
     OpenApiRouter::with_openapi(Frame::openapi()).nest(PREFIX, routes)

@@ -11,6 +11,7 @@ mod jobs;
 mod new_job;
 mod nodes;
 mod settings;
+mod shell;
 mod show;
 mod sign_in;
 mod tokens;
@@ -34,6 +35,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(new_job::routes())
         .merge(nodes::routes())
         .merge(settings::routes())
+        .merge(shell::routes())
         .merge(sign_in::routes())
         .merge(tokens::routes())
         .fallback(async |uri: Uri| Error::NotFound(format!("There is no page at {}.", shorten(uri.path(), 200))))

@@ -34,6 +34,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
             entry("Dashboard", "/", Action::ViewCluster),
             entry("Jobs", "/jobs", Action::ViewCluster),
             entry("Files", "/files", Action::ReadFiles),
+            entry("Shell", "/shell", Action::OpenShell),
         ],
     ),
     ("Cluster", &[entry("Nodes", "/nodes", Action::ViewCluster)]),
