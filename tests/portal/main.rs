@@ -14,6 +14,7 @@ mod pages;
 mod roles;
 mod running;
 mod sign_in;
+mod shells;
 mod up;
 mod crashes;
 mod nodes;

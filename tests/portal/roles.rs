@@ -51,6 +51,10 @@ async fn fixture(owner: &Client, name: &str, value: &str) -> String {
             job.id.to_string()
         }
         (_, "@token") => owner.post("/api/v1/tokens", json!({"name": "tests"})).await.ok()["id"].to_string(),
+        (_, "@shell") => match owner.list(SHELLS).await.pop() {
+            Some(open) => open["id"].as_str().unwrap().into(),
+            None => owner.shell(json!({})).await.id,
+        },
         (_, value) => value.into(),
     }
 }

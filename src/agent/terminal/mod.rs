@@ -68,7 +68,8 @@ pub fn serve(charter: &Charter, login: Login, listener: std::os::unix::net::Unix
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
-        let (master, screen) = (AsyncFd::new(master)?, Screen::new(charter.size));
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as it lives.
+        let (master, screen) = (unsafe { AsyncFd::register(master) }?, Screen::new(charter.size));
         let mut terminal =
             Terminal { master, screen, viewer: None, typed: BytesMut::new(), stirred_at: Instant::now() };
         terminal.show(greeting.replace('\n', "\r\n").as_bytes());

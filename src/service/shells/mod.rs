@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
-pub use self::attachment::{Attachment, Parting, Reason};
+pub use self::attachment::{Attachment, Parting};
 pub(super) use self::ending::watch;
 use super::{Action, Caller, Error, Result, Service};
 use crate::link::shell::{Opening, ShellRequest};

@@ -128,18 +128,24 @@ async fn attach_shell(
 
 /// Input and output never wait for each other, so Ctrl-C gets through a flood.
 async fn join(socket: WebSocket, terminal: Stream, mut attachment: Attachment, acknowledges: bool) {
-    let ((mut to_viewer, mut from_viewer), (from_terminal, to_terminal)) = (socket.split(), tokio::io::split(terminal));
+    let (mut to_viewer, mut from_viewer) = socket.split();
+    let (mut from_terminal, mut to_terminal) = tokio::io::split(terminal);
     let (has_typed, (sent, shown)) = (AtomicBool::new(false), mpsc::unbounded_channel());
-    let output = pass_output(from_terminal, &mut to_viewer, (!acknowledges).then_some(sent));
+    let output = pass_output(&mut from_terminal, &mut to_viewer, (!acknowledges).then_some(sent));
     let ended = tokio::select! {
         parting = attachment.revoked(&has_typed) => Ok(parting),
         last_words = output => match last_words {
             Ok(last_words) => Ok(attachment.explain(last_words).await),
             Err(_) => Err(None),
         },
-        complaint = pass_input(&mut from_viewer, to_terminal, shown, &has_typed) => Err(complaint),
+        complaint = pass_input(&mut from_viewer, &mut to_terminal, shown, &has_typed) => Err(complaint),
     };
-    let part = async {
+    // Merely dropping the stream could lose what was typed last.
+    let part_from_terminal = async {
+        to_terminal.shutdown().await?;
+        tokio::io::copy(&mut from_terminal, &mut tokio::io::sink()).await
+    };
+    let part_from_viewer = async {
         let (code, reason) = match ended {
             Ok(parting) => {
                 to_viewer.send(text(&ToViewer::Closing(parting))).await?;
@@ -153,7 +159,7 @@ async fn join(socket: WebSocket, terminal: Stream, mut attachment: Attachment, a
         while from_viewer.next().await.transpose()?.is_some() {}
         Ok(())
     };
-    _ = timeout(PARTING_PATIENCE, part).await;
+    _ = timeout(PARTING_PATIENCE, futures_util::future::join(part_from_terminal, part_from_viewer)).await;
 }
 
 fn text(message: &ToViewer) -> Message {
@@ -162,7 +168,7 @@ fn text(message: &ToViewer) -> Message {
 
 /// Until the terminal's stream ends. What a viewer that does not acknowledge was sent is told to `sent`.
 async fn pass_output(
-    mut terminal: ReadHalf<Stream>,
+    terminal: &mut ReadHalf<Stream>,
     viewer: &mut SplitSink<WebSocket, Message>,
     sent: Option<mpsc::UnboundedSender<u64>>,
 ) -> Result<Option<FromTerminal>, axum::Error> {
@@ -195,12 +201,12 @@ async fn pass_output(
 /// Until the viewer hangs up, or sends something that earns a complaint.
 async fn pass_input(
     viewer: &mut SplitStream<WebSocket>,
-    mut terminal: WriteHalf<Stream>,
+    terminal: &mut WriteHalf<Stream>,
     mut shown: mpsc::UnboundedReceiver<u64>,
     has_typed: &AtomicBool,
 ) -> Option<String> {
     let mut buffer = BytesMut::new();
-    let complaint = loop {
+    loop {
         tokio::select! {
             Some(bytes) = shown.recv() => shell::put_control(&mut buffer, &ToTerminal::Shown(bytes)),
             message = viewer.next() => match message {
@@ -219,9 +225,7 @@ async fn pass_input(
         }
         // If the terminal has gone, the output's side finds out why.
         _ = terminal.write_all(&buffer.split()).await;
-    };
-    _ = terminal.shutdown().await;
-    complaint
+    }
 }
 
 fn control(json: &str) -> serde_json::Result<ToTerminal> {

@@ -15,10 +15,13 @@ mod job;
 mod portal;
 mod sandbox;
 mod setup;
+mod shell;
 
 use std::time::{Duration, Instant};
 
-pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*, setup::*};
+#[cfg(feature = "lab")]
+pub use self::browser::browse;
+pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*, setup::*, shell::*};
 
 /// Long enough for two busy cores. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
