@@ -6,6 +6,8 @@
 mod harness;
 mod jobs;
 mod measure;
+mod openssh;
+mod shells;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -19,5 +21,5 @@ async fn main() {
             }
         )*};
     }
-    run![jobs::sweep, jobs::submission, jobs::idle];
+    run![jobs::sweep, jobs::submission, jobs::idle, shells::echo, shells::memory];
 }

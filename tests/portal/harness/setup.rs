@@ -137,7 +137,7 @@ impl Setup {
     }
 
     /// The file of the certificate that clients must trust.
-    pub(super) fn ca(&self) -> Option<std::path::PathBuf> {
+    pub fn ca(&self) -> Option<std::path::PathBuf> {
         self.tls.then(|| match self.up {
             Some(_) => self.env_of_up("NODEHOUSE_CA").unwrap().into(),
             None => self.sandbox.path("portal.pem"),
