@@ -85,7 +85,8 @@ impl Caller {
     /// For pages, which offer only what the viewer may use.
     pub fn may(&self, action: Action) -> bool {
         // A node vouches for someone only while they are there, so it cannot be turned into a token or a shell.
-        let through_this_door = !(self.door == Door::Node && matches!(action, Action::ManageTokens | Action::OpenShell | Action::CloseShell));
+        let through_this_door = !(self.door == Door::Node
+            && matches!(action, Action::ManageTokens | Action::OpenShell | Action::CloseShell));
         through_this_door && action.roles().iter().any(|role| self.person.may_act_as(*role))
     }
 

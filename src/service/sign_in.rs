@@ -121,7 +121,8 @@ impl Service {
     }
 
     async fn bearer_of(&self, token: Option<Credential>, origin: String) -> Result<Caller> {
-        let unknown = || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
+        let unknown =
+            || Error::NotSignedIn("The token is not valid: it was revoked, or is not from this portal.".into());
         let token = token.ok_or_else(unknown)?;
         let now = Timestamp::now();
         if let Some(end) = token.expires_at.filter(|end| *end <= now) {

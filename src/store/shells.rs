@@ -33,9 +33,11 @@ impl Write<'_> {
     }
 
     pub async fn add_shell(&mut self, it: &Shell) -> Result<()> {
-        let statement = "INSERT INTO shells (id, owner_key, account, cluster, node_key, node, job_id, opened_at, is_closed)
+        let statement =
+            "INSERT INTO shells (id, owner_key, account, cluster, node_key, node, job_id, opened_at, is_closed)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)";
-        let add = sql!(statement, it.id, it.owner_key, it.account, it.cluster, it.node_key, it.node, it.job, it.opened_at);
+        let add =
+            sql!(statement, it.id, it.owner_key, it.account, it.cluster, it.node_key, it.node, it.job, it.opened_at);
         add.run(&mut self.tx).await.map(drop)
     }
 

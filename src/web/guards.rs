@@ -73,7 +73,8 @@ async fn check_upgrade(State(public_origin): State<Option<String>>, request: Req
     let headers = request.headers();
     let is_ours = |origin: &str| {
         let host = origin.strip_prefix("https://").or_else(|| origin.strip_prefix("http://"));
-        public_origin.as_deref() == Some(origin) || host.zip(headers.get(header::HOST)).is_some_and(|(it, ours)| it == ours)
+        public_origin.as_deref() == Some(origin)
+            || host.zip(headers.get(header::HOST)).is_some_and(|(it, ours)| it == ours)
     };
     let origin = headers.get(header::ORIGIN).filter(|_| headers.contains_key(header::UPGRADE));
     if origin.is_some_and(|origin| !origin.to_str().is_ok_and(is_ours)) {

@@ -52,7 +52,8 @@ async fn a_shell_is_a_login_shell_on_a_real_terminal_and_only_its_opening_and_en
     assert_contains(&shell.text(), "keystroke42");
     assert!(portal.admin.list(SHELLS).await.is_empty());
     let which = format!("shell {} of admin as {} on node1", shell.id, me());
-    let expected = [format!("admin shell.open Opened {which}"), format!("(head) shell.close Closed {which}: it exited with 3")];
+    let expected =
+        [format!("admin shell.open Opened {which}"), format!("(head) shell.close Closed {which}: it exited with 3")];
     assert_eq!(audited(&portal, &shell.id, 2).await, expected);
     let mut search = std::process::Command::new("grep");
     search.args(["-rl", "keystroke"]).arg(portal.sandbox.path("data")).arg(portal.sandbox.path("head.log"));
@@ -125,7 +126,9 @@ async fn a_long_paste_and_a_long_output_arrive_whole() {
     let portal = Portal::up().start().await;
     let mut shell = portal.admin.shell(json!({})).await;
     let (file, paste) = (portal.sandbox.path("pasted"), "0123456789".repeat(50_000));
-    shell.type_in(&format!("stty raw -echo; echo go$((1+1)); head -c 1500000 | tee {}; stty sane\n", file.display())).await;
+    shell
+        .type_in(&format!("stty raw -echo; echo go$((1+1)); head -c 1500000 | tee {}; stty sane\n", file.display()))
+        .await;
     shell.see("go2").await;
     let before = shell.received;
     for _ in 0..3 {
@@ -183,7 +186,8 @@ async fn disabling_someone_ends_their_shells_even_a_stopped_one_and_one_on_a_nod
     let portal = Portal::serve().start().await;
     let (_near, mut far) = (add_login_node(&portal, "login1", "").await, add_login_node(&portal, "login2", "").await);
     let user = portal.user("user1").await;
-    let (mut near_shell, mut far_shell) = (user.shell(json!({"node": "login1"})).await, user.shell(json!({"node": "login2"})).await);
+    let (mut near_shell, mut far_shell) =
+        (user.shell(json!({"node": "login1"})).await, user.shell(json!({"node": "login2"})).await);
     let (near_pid, far_pid) = (near_shell.pid().await, far_shell.pid().await);
     signal(status(near_pid, "PPid").parse().unwrap(), Signal::STOP);
     far.process.kill();
@@ -298,7 +302,9 @@ mod with_accounts {
     #[tokio::test]
     async fn an_account_that_may_not_log_in_gets_no_shell() {
         let portal = Portal::up().start().await;
-        for (account, why) in [("nobody", "its shell is /usr/sbin/nologin"), ("daemon", "below 1000"), ("user9", "does not exist")] {
+        for (account, why) in
+            [("nobody", "its shell is /usr/sbin/nologin"), ("daemon", "below 1000"), ("user9", "does not exist")]
+        {
             let person = portal.add_user(account, &["user"], Some(account)).await;
             assert_contains(&person.post(SHELLS, json!({})).await.expect(403), why);
             assert!(person.list(SHELLS).await.is_empty());
@@ -310,7 +316,8 @@ mod with_accounts {
         let portal = Portal::serve().start().await;
         let file = |name, text: &str| portal.sandbox.write(name, text).display().to_string();
         let (limits, variables) = (file("limits", "user1 - nofile 321\n"), file("variables", "SITE DEFAULT=north\n"));
-        let (sessions, record) = (file("sessions", ""), file("record", "echo $PAM_TYPE $PAM_USER $PAM_RHOST $(id -u) >>$1"));
+        let (sessions, record) =
+            (file("sessions", ""), file("record", "echo $PAM_TYPE $PAM_USER $PAM_RHOST $(id -u) >>$1"));
         let rules = format!(
             "account requisite pam_succeed_if.so user = user1
             session required pam_limits.so conf={limits}

@@ -56,7 +56,12 @@ impl Parting {
 
 impl Service {
     /// The stream carries [`crate::link::shell::Packet`]s.
-    pub async fn attach_shell(self: &Arc<Self>, caller: Caller, id: &str, size: Option<Size>) -> Result<(Attachment, Stream)> {
+    pub async fn attach_shell(
+        self: &Arc<Self>,
+        caller: Caller,
+        id: &str,
+        size: Option<Size>,
+    ) -> Result<(Attachment, Stream)> {
         let changes = self.store.access_changes();
         let shell = self.shell(&caller, id).await?;
         let attachment = Attachment { service: self.clone(), caller, shell, changes };

@@ -92,7 +92,12 @@ impl Service {
             by_node.entry(shell.node_key).or_default().push(shell);
         }
         let reviews: Vec<_> = by_node.values().map(|shells| self.review_node(shells)).collect();
-        futures_util::stream::iter(reviews).buffer_unordered(NODES_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+        futures_util::stream::iter(reviews)
+            .buffer_unordered(NODES_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect()
     }
 
     async fn review_node(&self, shells: &[Shell]) -> Result<()> {

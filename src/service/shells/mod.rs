@@ -60,7 +60,10 @@ impl Service {
         let owner = &caller.person;
         let account = owner.account.clone().ok_or_else(|| {
             let fix = format!("nodehouse user set {} --account NAME", owner.name);
-            Error::Conflict(format!("{} has no OS account to run a shell as. An administrator can give one: {fix}", owner.name))
+            Error::Conflict(format!(
+                "{} has no OS account to run a shell as. An administrator can give one: {fix}",
+                owner.name
+            ))
         })?;
         if new.folder.as_ref().is_some_and(|folder| folder.len() > MAX_FOLDER_BYTES || folder.contains('\0')) {
             let message = format!("A folder's path has at most {MAX_FOLDER_BYTES} bytes, and no NUL.");
@@ -92,7 +95,9 @@ impl Service {
         // Recorded first, so that no shell ever runs that the head does not know of.
         let mut write = self.store.write().await?;
         if write.count_open_shells(owner.key).await? >= MAX_SHELLS_PER_PERSON {
-            return Err(Error::Conflict(format!("You have {MAX_SHELLS_PER_PERSON} shells open already. Close one first.")));
+            return Err(Error::Conflict(format!(
+                "You have {MAX_SHELLS_PER_PERSON} shells open already. Close one first."
+            )));
         }
         write.add_shell(&shell).await?;
         write.commit_with(permit.audit(format!("Opened {}", describe(&shell)))).await?;
@@ -122,7 +127,10 @@ impl Service {
     ) -> Result<(Node, Option<AllocationKey>, String)> {
         let job = self.permitted_job(caller, Action::ViewJob, cluster, id).await?;
         if job.owner_key != caller.person.key || Some(&job.account) != caller.person.account.as_ref() {
-            return Err(Error::Forbidden(format!("Job {id} runs as {}, and only they can open a shell in it.", job.account)));
+            return Err(Error::Forbidden(format!(
+                "Job {id} runs as {}, and only they can open a shell in it.",
+                job.account
+            )));
         }
         let mut places = self.store.places_of(job.key).await?;
         places.retain(|(node, _)| named.as_ref().is_none_or(|named| named.key == *node));
@@ -154,7 +162,8 @@ impl Service {
             return Err(Error::Conflict(format!("An administrator has not approved {} yet.", node.name)));
         }
         if !node.roles.contains(&NodeRole::Login) && !caller.may(Action::OpenShellAnywhere) {
-            let message = format!("{} is not a login node. You can open a shell there inside a job of yours.", node.name);
+            let message =
+                format!("{} is not a login node. You can open a shell there inside a job of yours.", node.name);
             return Err(Error::Forbidden(message));
         }
         Ok(node)
@@ -168,7 +177,8 @@ impl Service {
     async fn ask_about<T: DeserializeOwned>(&self, shell: &Shell, request: ShellRequest) -> Result<(T, Stream)> {
         self.check_connected(shell)?;
         let asked = self.ask_node(shell.node_key, request).await;
-        let (answer, stream) = asked.map_err(|error| Error::Unavailable(format!("{} did not answer: {error}.", shell.node)))?;
+        let (answer, stream) =
+            asked.map_err(|error| Error::Unavailable(format!("{} did not answer: {error}.", shell.node)))?;
         let answer = answer.map_err(|fault| match fault.kind {
             FaultKind::NotFound => Error::NotFound(fault.message),
             FaultKind::Denied => Error::Forbidden(fault.message),

@@ -86,7 +86,11 @@ async fn list_shells(State(portal): State<Portal>, caller: Caller) -> Reply<Page
 /// Start your login shell on a node
 #[utoipa::path(post, path = "/shells", tag = "shells", request_body = Option<NewShell>,
     responses((status = CREATED, body = Shell)))]
-async fn open_shell(State(portal): State<Portal>, caller: Caller, Json(new): Json<NewShell>) -> Result<(StatusCode, Json<Shell>)> {
+async fn open_shell(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Json(new): Json<NewShell>,
+) -> Result<(StatusCode, Json<Shell>)> {
     Ok((StatusCode::CREATED, Json(portal.service.open_shell(&caller, new).await?)))
 }
 

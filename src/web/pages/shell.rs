@@ -23,6 +23,7 @@ struct ShellPage {
 }
 
 async fn show(viewer: Viewer, headers: HeaderMap) -> impl IntoResponse {
-    let is_from_elsewhere = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site");
+    let is_from_elsewhere =
+        headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site");
     (guards::allow_inline_styles(), ShellPage { viewer, is_from_elsewhere })
 }

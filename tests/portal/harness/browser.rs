@@ -13,11 +13,11 @@ impl Portal {
 
 /// For a test that changes the portal meanwhile.
 pub async fn browse(url: &str, script: &str, mut given: Value) {
-        given["url"] = url.into();
-        let mut node = tokio::process::Command::new("node");
-        node.arg(format!("{}/tests/browser/{script}.js", env!("CARGO_MANIFEST_DIR")));
-        node.env("CHROMIUM", lab("CHROMIUM")).env("NODEHOUSE_TEST_GIVEN", given.to_string());
-        let ran = node.kill_on_drop(true).output().await.expect("cannot run node");
-        let [stdout, stderr] = [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        assert!(ran.status.success(), "{script}.js failed:\n{stdout}{stderr}");
+    given["url"] = url.into();
+    let mut node = tokio::process::Command::new("node");
+    node.arg(format!("{}/tests/browser/{script}.js", env!("CARGO_MANIFEST_DIR")));
+    node.env("CHROMIUM", lab("CHROMIUM")).env("NODEHOUSE_TEST_GIVEN", given.to_string());
+    let ran = node.kill_on_drop(true).output().await.expect("cannot run node");
+    let [stdout, stderr] = [&ran.stdout, &ran.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(ran.status.success(), "{script}.js failed:\n{stdout}{stderr}");
 }
