@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::running::pids_in;
+use crate::running::{pids_in, set_grace};
 
 struct Site {
     portal: Portal,
@@ -34,12 +34,16 @@ impl Site {
         self.portal.admin.get(&cluster("/nodes/cn01")).await.ok()
     }
 
-    /// `nodehouse ARGS…` on the node, as an account that has no token.
     async fn cli(&self, account: &str, args: &[&str]) -> Ran {
-        let mut command = self.portal.sandbox.nodehouse(args);
-        command.env("NODEHOUSE_SOCKET", &self.agent.socket).env("HOME", home(account));
-        run(as_account(command, account), "").await
+        cli(&self.portal, &self.agent, account, args).await
     }
+}
+
+/// `nodehouse ARGS…` on a node, as an account that has no token.
+async fn cli(portal: &Portal, agent: &Agent, account: &str, args: &[&str]) -> Ran {
+    let mut command = portal.sandbox.nodehouse(args);
+    command.env("NODEHOUSE_SOCKET", &agent.socket).env("HOME", home(account));
+    run(as_account(command, account), "").await
 }
 
 fn home(account: &str) -> PathBuf {
@@ -136,23 +140,18 @@ async fn a_user_who_kills_or_stops_their_keeper_harms_only_their_own_job() {
     let Site { user1, user2, .. } = &site;
     let bystander = user2.run("echo ready; until [ -e go ]; do sleep 0.05; done; echo well").await;
     bystander.wait_for_output("ready").await;
-    let pids = site.portal.sandbox.shared_folder("pids");
-    let mishap = async |signal: &str| {
-        let file = pids.join(signal);
-        let line =
-            format!("setsid sleep 600 & pids=\"$! $$\"; kill -{signal} $PPID; echo $pids > {}; wait", file.display());
-        (user1.run(&line).await, file)
-    };
+    let stopped =
+        user1.run("echo $$ $PPID ready; until [ -e stop ]; do sleep 0.05; done; kill -STOP $PPID; sleep 600").await;
+    let pids = pids_in(&stopped.wait_for_output("ready").await);
+    std::fs::write(home("user1").join("stop"), "").unwrap();
+    until("the keeper is stopped", async || status(pids[1], "State").starts_with('T')).await;
 
-    let (stopped, file) = mishap("STOP").await;
-    until("the keeper is stopped", async || file.metadata().is_ok_and(|file| file.len() > 0)).await;
-    let (killed, _) = mishap("KILL").await;
+    let killed = user1.run("kill -KILL $PPID; sleep 600").await;
     assert_contains(killed.wait_for("failed").await["reason"].as_str().unwrap(), "keeper");
     assert_eq!(output_of(user1, "echo next").await, "next\n");
     stopped.cancel().await.ok();
     stopped.wait_for("canceled").await;
-    let files = std::fs::read_dir(pids).unwrap().map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
-    assert_eq!(pids_in(&files.collect::<String>()).into_iter().find(|pid| is_alive(*pid)), None);
+    assert_eq!(pids.into_iter().find(|pid| is_alive(*pid)), None);
 
     std::fs::write(home("user2").join("go"), "").unwrap();
     bystander.wait_for("finished").await;
@@ -188,7 +187,11 @@ async fn cgroups_hold_a_job_to_its_memory_and_cores() {
 
     // The quota is read back from the kernel, because on a busy machine timing would show nothing.
     let line = "cd /sys/fs/cgroup; [ ! -d cpu ] || cd cpu; cd $(find $PWD -name $NODEHOUSE_ALLOCATION); grep -qx $$ cgroup.procs &&
-        cat cpu.max cpu.cfs_{quota,period}_us 2>&- | xargs; pwd; echo ready; sleep 600";
+        cat cpu.max cpu.cfs_{quota,period}_us 2>&- | xargs; pwd; echo ready
+        perl -e '$SIG{TERM} = q(IGNORE); for (1..100000) { fork and exit; select undef, undef, undef, 0.001 }'
+        sleep 600";
+    // Its last process keeps changing its pid, and must not outrun the final kill.
+    set_grace(&site.portal, 1).await;
     let job = site.user1.submit(json!({"cores": 2, "tasks": [{"command": line}]})).await;
     let output = job.wait_for_output("ready").await;
     let [quota, group, _] = output.lines().collect::<Vec<_>>()[..] else { panic!("{output}") };
@@ -268,4 +271,17 @@ async fn a_login_node_vouches_for_anyone_but_only_as_a_user() {
 
     change("/api/v1/users/user1", json!({"disabled": true})).await;
     assert_contains(&site.cli("user1", &["job", "list"]).await.refused(), "disabled");
+}
+
+#[tokio::test]
+async fn once_approved_a_login_node_vouches_for_a_directory_user_who_never_signed_in() {
+    let portal = Portal::serve().ldap().start().await;
+    let invitation = portal.admin.post(&cluster("/join-tokens"), json!({"roles": ["login", "compute"]})).await.ok();
+    let agent = portal.join("cn01", portal.agent_command("cn01", 1, invitation["token"].as_str().unwrap())).await;
+    agent.process.wait_for_log("connected").await;
+    let submit = async || cli(&portal, &agent, "user1", &["job", "submit", "--wait", "--login", "id -un"]).await;
+    assert_contains(&submit().await.refused(), "not approved");
+    portal.bring_online("cn01").await;
+    assert_eq!(submit().await.ok(), "user1\n");
+    assert_eq!(portal.admin.get("/api/v1/users/user1").await.ok()["source"], "directory");
 }

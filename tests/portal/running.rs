@@ -11,7 +11,7 @@ pub fn pids_in(text: &str) -> Vec<u32> {
     text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 
-async fn set_grace(portal: &Portal, seconds: u32) {
+pub async fn set_grace(portal: &Portal, seconds: u32) {
     portal.admin.send(Method::PATCH, "/api/v1/settings", json!({"cancel_grace_seconds": seconds})).await.ok();
 }
 
@@ -90,6 +90,20 @@ async fn what_ignores_term_is_killed_after_the_grace_period_whether_its_job_is_c
 }
 
 #[tokio::test]
+async fn a_keeper_that_is_killed_leaves_nothing_of_its_job_behind() {
+    let portal = Portal::serve().start().await;
+    let user1 = portal.user("user1").await;
+    let line = "(setsid sleep 600 & echo $!); (env -i sleep 600 & echo $!); echo $$ $PPID ready; sleep 600";
+    for (node, _agent) in nodes_with_and_without_cgroups(&portal).await {
+        let job = user1.submit(command(line, json!({"node_groups": [node]}))).await;
+        let pids = pids_in(&job.wait_for_output("ready").await);
+        signal(pids[3], Signal::KILL);
+        assert_contains(job.wait_for("failed").await["reason"].as_str().unwrap(), "keeper");
+        assert_eq!(pids.into_iter().find(|pid| is_alive(*pid)), None, "on {node}");
+    }
+}
+
+#[tokio::test]
 async fn a_job_is_stopped_at_its_time_limit_and_says_so() {
     let portal = Portal::up().start().await;
     let task = json!({"command": "sleep 600", "sweep": {"start": 1, "end": 100}});
@@ -109,6 +123,7 @@ async fn a_job_that_cannot_start_names_the_cause_and_leaves_the_node_well() {
         (command("true", json!({"work_dir": file})), "cannot be entered".into()),
         (command("true", json!({"stdout": missing.join("out")})), "its folder does not exist".into()),
         (command("true", json!({"stderr": "/"})), "is a directory".into()),
+        (command("true", json!({"stderr": "/dev/stdout"})), "cannot be an output file".into()),
         (json!({"script": "#!/no/such/shell\ntrue"}), "interpreter /no/such/shell does not exist".into()),
         (command("no-such-program", json!({})), "a command was not found".into()),
     ] {

@@ -53,6 +53,13 @@ pub struct OutputFile {
 impl OutputFile {
     /// An error is a sentence for the user.
     pub fn open(path: PathBuf, is_shared: bool, shared: &SharedFiles, node: &str) -> Result<Self, String> {
+        // Opened here, these would be the keeper's own, and the output would be lost.
+        if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own)) {
+            return Err(format!(
+                "{} cannot be an output file. Name none, and the portal keeps the output.",
+                path.display()
+            ));
+        }
         let open = || {
             // Without O_NONBLOCK, a FIFO that nobody reads would block here for ever.
             let file = File::options()

@@ -15,8 +15,8 @@ use crate::model::attempt::MAX_ERROR_BYTES;
 const FLUSH_EVERY: Duration = Duration::from_millis(125);
 /// One record, and one flush of a run that goes on: 256 KiB a second.
 const CHUNK_BYTES: usize = 32 << 10;
-/// After the process has ended, for a `tee` of its own to finish. A background child gets no longer.
-const LINGER: Duration = Duration::from_millis(50);
+/// After the process has ended, for a `tee` of its own to finish, even on a busy node. A background child gets no longer.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub struct KeptOutput<'a> {
     spool: &'a Spool,

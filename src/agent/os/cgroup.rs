@@ -240,6 +240,16 @@ mod tests {
     }
 
     #[test]
+    fn processes_in_a_jobs_own_subgroups_are_the_jobs() {
+        let tree = tempfile::tempdir().unwrap();
+        fill(tree.path(), &[("cgroup.procs", "7\n0\n")]);
+        fill(&tree.path().join("container/inner"), &[("cgroup.procs", "8\n")]);
+        let folder = tree.path().to_owned();
+        let group = Cgroup { unified: true, memory: folder.clone(), cpu: folder, cpuacct: None, pids: None };
+        assert_eq!(group.processes(), [8, 7]);
+    }
+
+    #[test]
     fn a_v2_tree_without_the_controllers_is_refused_by_name() {
         let tree = tempfile::tempdir().unwrap();
         fill(tree.path(), &[("cgroup.controllers", "hugetlb\n")]);
