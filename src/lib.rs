@@ -6,6 +6,7 @@ mod agent;
 mod backend;
 mod cli;
 mod config;
+mod formats;
 mod hub;
 mod identity;
 mod link;

@@ -20,6 +20,10 @@ pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 pub trait Backend: Send + Sync {
     fn submit(&self, submission: Submission) -> Reply<'_, Job>;
+    /// Whether its scheduler reads a script's `#SBATCH` lines itself. If not, they are in the job that it is given.
+    fn reads_headers(&self) -> bool {
+        true
+    }
     fn cancel(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()>;
     fn requeue(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()>;
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()>;
@@ -30,6 +34,8 @@ pub struct Submission {
     pub account: String,
     /// Checked, and with the site's defaults.
     pub spec: JobSpec,
+    /// About its scripts, for its history.
+    pub warnings: Vec<String>,
     pub idempotency_key: Option<String>,
     /// The backend writes its message, once the job has an id.
     pub audit: AuditRecord,

@@ -27,6 +27,8 @@ pub enum Outcome {
     Exited(i32),
     Signaled(i32),
     OutOfMemory,
+    /// It was stopped at a time limit of its own, of this many seconds.
+    TimeLimit(u64),
     /// It never ran. The text is a sentence for the user.
     CannotStart(String),
 }
@@ -38,7 +40,7 @@ impl Outcome {
             Self::Exited(code) => Some(*code),
             Self::Signaled(signal) => Some(signal.saturating_add(128)),
             Self::OutOfMemory => Some(128 + libc::SIGKILL),
-            Self::CannotStart(_) => None,
+            Self::TimeLimit(_) | Self::CannotStart(_) => None,
         }
     }
 
@@ -53,6 +55,7 @@ impl Outcome {
             Self::Signaled(libc::SIGSEGV) => "Crashed with a segmentation fault.".into(),
             Self::Signaled(signal) => format!("Was ended by signal {signal}."),
             Self::OutOfMemory => format!("Ran out of memory at {}. Ask for more.", units::memory(memory_mb)),
+            Self::TimeLimit(limit) => format!("Reached its time limit of {}. Ask for more time.", units::duration(*limit)),
             Self::CannotStart(why) => why.clone(),
         }
     }

@@ -157,6 +157,7 @@ pub struct JobEvent {
 words! {
     JobEventKind {
         Submitted = "submitted",
+        Warning = "warning",
         Started = "started",
         RunFailed = "run_failed",
         NodeLost = "node_lost",

@@ -1,6 +1,7 @@
 //! Jobs, nodes and people: plain types and their rules.
 
 pub mod attempt;
+pub mod batch;
 pub mod files;
 pub mod hostlist;
 pub mod job;

@@ -85,7 +85,9 @@ impl Settings {
     /// Fills in what a job leaves to the site.
     pub fn apply_defaults(&self, spec: &mut JobSpec) {
         spec.priority.get_or_insert(Priority::default().min(self.highest_user_priority));
-        spec.time_limit_seconds = spec.time_limit_seconds.or(self.default_time_limit_seconds);
+        if spec.tasks.iter().any(|task| task.time_limit_seconds().is_none()) {
+            spec.time_limit_seconds = spec.time_limit_seconds.or(self.default_time_limit_seconds);
+        }
         let cores = *spec.cores.get_or_insert(self.default_cores);
         if let (None, Some(per_core)) = (spec.memory_mb, self.default_memory_per_core_mb) {
             let memory_for = |cores: u32| (per_core * u64::from(cores)).min(MAX_MEMORY_MB);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::batch::Batch;
 use super::priority::Priority;
 use super::sweep::{self, Sweep};
 use super::{Invalid, check_label, check_name, shorten, units};
@@ -56,6 +57,10 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub script: String,
     pub tasks: Vec<TaskSpec>,
+    /// Of a stored job that headers have filled in; see [`JobSpec::without_headers`].
+    #[schema(ignore)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stated: Option<Box<JobSpec>>,
 }
 
 /// A `command` or a `script`. Resources, folder and files that are left out are the job's.
@@ -85,6 +90,9 @@ pub struct TaskSpec {
     pub depends_on: Vec<String>,
     /// Whether it may run again when its node is lost. Defaults to true.
     pub rerunnable: bool,
+    #[schema(read_only)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
 }
 
 impl Default for TaskSpec {
@@ -103,6 +111,7 @@ impl Default for TaskSpec {
             env: Environment::new(),
             depends_on: Vec::new(),
             rerunnable: true,
+            batch: None,
         }
     }
 }
@@ -117,6 +126,19 @@ pub struct Run {
     pub stderr: String,
 }
 
+impl Run {
+    /// Fills in the node, once it is known.
+    pub fn on(self, node: &str) -> Self {
+        Self { stdout: self.stdout.replace("{node}", node), stderr: self.stderr.replace("{node}", node), ..self }
+    }
+}
+
+/// Without a BOM, and with Unix line ends. A lone CR stays, unless the text has no other line end.
+pub fn unix_text(text: &str) -> String {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") }
+}
+
 impl JobSpec {
     /// Brings a submission to its stored form, which has tasks, a name and Unix line ends, and checks it.
     pub fn normalized(mut self) -> Result<Self, Invalid> {
@@ -129,7 +151,7 @@ impl JobSpec {
         }
         for task in &mut self.tasks {
             for text in [&mut task.command, &mut task.script] {
-                *text = text.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace()).replace("\r\n", "\n");
+                *text = unix_text(text.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace()));
             }
         }
         self.name = self.name.trim().to_owned();
@@ -142,6 +164,13 @@ impl JobSpec {
             _ => fault,
         })?;
         Ok(self)
+    }
+
+    /// A stored job without what its scripts' headers filled in, so that a copy obeys a changed header.
+    pub fn without_headers(self) -> Self {
+        let Some(mut stated) = self.stated else { return self };
+        stated.tasks.iter_mut().zip(self.tasks).for_each(|(task, stored)| task.script = stored.script);
+        Self { base_env: self.base_env.or(stated.base_env), ..*stated }
     }
 
     /// The task at `index` with what it leaves to the job filled in.
@@ -190,7 +219,8 @@ impl JobSpec {
         check_environment("env", &self.env)?;
         self.base_env.iter().try_for_each(|env| check_environment("base_env", env))?;
         self.node_groups.iter().try_for_each(|group| check_name("node_groups", group))?;
-        if self.time_limit_seconds.is_some_and(|limit| !(1..=MAX_TIME_LIMIT_SECONDS).contains(&limit)) {
+        let mut limits = self.tasks.iter().filter_map(TaskSpec::time_limit_seconds).chain(self.time_limit_seconds);
+        if limits.any(|limit| !(1..=MAX_TIME_LIMIT_SECONDS).contains(&limit)) {
             let message = "A time limit is between a second and ten years; leave it out for no limit.";
             return Err(Invalid::new("time_limit_seconds", message));
         }
@@ -261,19 +291,42 @@ impl JobSpec {
 
 impl TaskSpec {
     pub fn subtasks(&self) -> u32 {
-        self.sweep.map_or(1, |sweep| sweep.steps())
+        self.ranges().iter().map(Sweep::steps).reduce(u32::saturating_add).unwrap_or(1)
+    }
+
+    /// The value of a subtask, which counts from 1. Unlike the sweep, this knows of an array's gaps.
+    pub fn value(&self, mut subtask: u32) -> Option<i64> {
+        let (last, others) = self.ranges().split_last()?;
+        for range in others {
+            if subtask <= range.steps() {
+                return Some(range.value(subtask));
+            }
+            subtask -= range.steps();
+        }
+        Some(last.value(subtask))
+    }
+
+    /// Its values, in order.
+    pub fn ranges(&self) -> &[Sweep] {
+        let indexes = self.batch.as_ref().map(|batch| &batch.indexes[..]);
+        indexes.filter(|indexes| !indexes.is_empty()).unwrap_or(self.sweep.as_slice())
+    }
+
+    /// For each run, beside the job's.
+    pub fn time_limit_seconds(&self) -> Option<u64> {
+        self.batch.as_ref()?.time_limit_seconds
     }
 
     /// Fills in one subtask's value. `job` is the job's id; `task` and `subtask` count from 1.
     pub fn run(&self, job: &str, task: u32, subtask: u32) -> Run {
-        let value = self.sweep.map(|sweep| sweep.value(subtask));
+        let value = self.value(subtask);
         let starred = |text: &str| match value {
             Some(value) if self.asterisk => sweep::replace_asterisks(text, value),
             _ => text.to_owned(),
         };
         let path = |text: &str| {
-            let text = text.replace("{job}", job).replace("{task}", &task.to_string());
-            value.map_or(text.clone(), |value| text.replace("{value}", &value.to_string()))
+            let text = fill(&fill(text, "job", job), "task", &task.to_string());
+            value.map_or(text.clone(), |value| fill(&text, "value", &value.to_string()))
         };
         Run {
             value,
@@ -299,6 +352,18 @@ impl TaskSpec {
         let first = lines.map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
         shorten(&first.unwrap_or("script").replace(char::is_control, " "), 40)
     }
+}
+
+/// Replaces `{name}`, and `{name:4}` with zeros before a shorter number.
+fn fill(text: &str, name: &str, with: &str) -> String {
+    let text = text.replace(&format!("{{{name}}}"), with);
+    if !text.contains(':') {
+        return text;
+    }
+    (1..=10).fold(text, |text, width| {
+        let padded = with.parse::<i64>().map_or(with.into(), |number| format!("{number:0width$}"));
+        text.replace(&format!("{{{name}:{width}}}"), &padded)
+    })
 }
 
 fn check_resources(cores: Option<u32>, memory_mb: Option<u64>) -> Result<(), Invalid> {

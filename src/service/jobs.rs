@@ -4,15 +4,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Action, Caller, Error, Result, Service};
-use crate::backend::Submission;
+use crate::backend::{self, Submission};
+use crate::formats::sbatch::Ask;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{Counts, Job, JobEvent, JobState, Task, Tile};
 use crate::model::spec::{JobSpec, Run};
-use crate::model::{Invalid, Page, Paging, check_label};
+use crate::model::{Page, Paging, check_label};
 use crate::store::changes::TaskProgress;
 pub use crate::store::jobs::{Direction, JobFilter, JobSort};
 
 pub const MAX_TILES: u32 = 1000;
+const MAX_WARNINGS: usize = 50;
 
 /// What a task would run.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -21,40 +23,57 @@ pub struct Preview {
     pub subtasks: u32,
     pub first: Run,
     pub last: Run,
+    /// What its script's `#SBATCH` lines ask for.
+    pub asks: Vec<Ask>,
+    pub warnings: Vec<String>,
+}
+
+/// A job that has just been submitted.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Accepted {
+    #[serde(flatten)]
+    pub job: Job,
+    /// What in its scripts' `#SBATCH` lines has no effect, or not the one that was meant.
+    pub warnings: Vec<String>,
 }
 
 impl Service {
     /// A submission that is repeated with the same `idempotency_key` gives the job that the first one made.
-    pub async fn submit(&self, caller: &Caller, cluster: &str, spec: JobSpec, idempotency_key: Option<String>) -> Result<Job> {
+    pub async fn submit(&self, caller: &Caller, cluster: &str, spec: JobSpec, idempotency_key: Option<String>) -> Result<Accepted> {
         let permit = caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         idempotency_key.iter().try_for_each(|key| check_label("Idempotency-Key", key))?;
-        let spec = self.completed(caller, spec)?;
+        let (spec, headers) = self.completed(caller, cluster, spec)?;
         let owner = caller.person.clone();
         let Some(account) = owner.account.clone() else {
             let fix = format!("nodehouse user set {} --account NAME", owner.name);
             return Err(Error::Conflict(format!("{} has no OS account to run jobs as. An administrator can give one: {fix}", owner.name)));
         };
         let audit = permit.audit(String::new());
-        Ok(cluster.backend.submit(Submission { owner, account, spec, idempotency_key, audit }).await?)
+        let warnings = headers.all_warnings(MAX_WARNINGS);
+        let submission = Submission { owner, account, spec, warnings: warnings.clone(), idempotency_key, audit };
+        match cluster.backend.submit(submission).await {
+            Err(backend::Error::Invalid(fault)) => Err(headers.blame(fault).into()),
+            job => Ok(Accepted { job: job?, warnings }),
+        }
     }
 
     /// Checks a job without submitting it, and shows each task's first and last run.
-    pub fn preview(&self, caller: &Caller, spec: JobSpec) -> Result<Vec<Preview>> {
+    pub fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
         caller.permit(Action::SubmitJob)?;
-        let spec = self.completed(caller, spec)?;
+        let (spec, headers) = self.completed(caller, self.cluster(cluster)?, spec)?;
         let previews = (0..spec.tasks.len()).zip(1..).map(|(index, task)| {
             let it = spec.task(index);
             let (first, last) = (it.run("{job}", task, 1), it.run("{job}", task, it.subtasks()));
-            Preview { task, subtasks: it.subtasks(), first, last }
+            Preview { task, subtasks: it.subtasks(), first, last, asks: headers.asks(index), warnings: headers.warnings(index) }
         });
         Ok(previews.collect())
     }
 
     /// Submits the same again, as the caller.
-    pub async fn clone_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
+    pub async fn clone_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Accepted> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
-        let mut spec = self.store.job_spec(job.key).await?;
+        let mut spec = self.store.job_spec(job.key).await?.without_headers();
         spec.base_env.take_if(|_| job.owner_key != caller.person.key);
         self.submit(caller, cluster, spec, None).await
     }
@@ -84,7 +103,7 @@ impl Service {
     /// brought along may hold secrets, so it is left out.
     pub async fn job_spec(&self, caller: &Caller, cluster: &str, id: i64) -> Result<JobSpec> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
-        Ok(JobSpec { base_env: None, ..self.store.job_spec(job.key).await? })
+        Ok(JobSpec { base_env: None, ..self.store.job_spec(job.key).await?.without_headers() })
     }
 
     pub async fn tasks(&self, caller: &Caller, cluster: &str, id: i64, paging: &Paging) -> Result<Page<Task>> {
@@ -154,17 +173,6 @@ impl Service {
         let audit = caller.permit_for(Action::RequeueJob, &job)?.audit(format!("Job {id} of {}", job.cluster));
         self.cluster(cluster)?.backend.requeue(job.key, audit).await?;
         self.find_job(caller, cluster, id).await
-    }
-
-    fn completed(&self, caller: &Caller, spec: JobSpec) -> Result<JobSpec> {
-        let (mut spec, settings) = (spec.normalized()?, self.current_settings());
-        settings.apply_defaults(&mut spec);
-        let highest = settings.highest_user_priority;
-        if spec.priority > Some(highest) && !caller.may(Action::RaisePriority) {
-            return Err(Invalid::new("priority", format!("Only operators may ask for a priority above {highest}.")).into());
-        }
-        // The defaults may clash with what was asked for.
-        Ok(spec.normalized()?)
     }
 
     pub(super) async fn permitted_job(&self, caller: &Caller, action: Action, cluster: &str, id: i64) -> Result<Job> {

@@ -10,6 +10,7 @@ pub mod overview;
 mod own_password;
 pub mod people;
 mod permit;
+mod scripts;
 mod settings;
 pub mod shells;
 pub mod sign_in;

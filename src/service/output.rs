@@ -60,8 +60,9 @@ impl Service {
             return Err(Error::NotFound(format!("Task {task} of job {id} has subtasks 1 to {subtasks}.")));
         }
         let run = self.store.job_spec(job.key).await?.task(task as usize - 1).run(&id.to_string(), task, subtask);
-        let path = file_of(&run, query.stream.unwrap_or(OutputStream::Stdout));
         let attempt = self.store.latest_attempt(job.key, task, subtask).await?;
+        let run = run.on(attempt.as_ref().map_or("{node}", |attempt| &attempt.node));
+        let path = file_of(&run, query.stream.unwrap_or(OutputStream::Stdout));
         let (offset, length) = match query.tail {
             Some(tail) => (None, tail),
             None => (Some(query.offset.unwrap_or(0)), u64::MAX),

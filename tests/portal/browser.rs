@@ -38,3 +38,10 @@ async fn someone_from_the_directory_signs_in_and_runs_a_job_as_themselves() {
     others.wait_for("finished").await;
     portal.browse("directory", json!({"password": lab("LDAP_USER_PASSWORD"), "others": others.id})).await;
 }
+
+#[tokio::test]
+async fn a_pasted_batch_script_shows_what_it_asks_for() {
+    let portal = Portal::up().cores(2).start().await;
+    portal.user("user1").await;
+    portal.browse("scripts", json!({"password": PASSWORD, "folder": portal.sandbox.shared_folder("work")})).await;
+}

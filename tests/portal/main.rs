@@ -12,6 +12,7 @@ mod harness;
 mod isolation;
 mod pages;
 mod roles;
+mod scripts;
 mod running;
 mod sign_in;
 mod shells;

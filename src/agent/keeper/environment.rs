@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Job, program};
+use super::{Job, batch, program};
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::model::os_text;
@@ -86,6 +86,7 @@ impl Base {
             (MARK_VARIABLE, charter.mark.clone()),
         ];
         let mut variables = self.variables.clone();
+        spec.batch.iter().for_each(|it| batch::set_variables(&mut variables, job, it));
         variables.extend(decoded(&allocation.env).chain(decoded(&spec.env)));
         variables.extend(own.map(|(name, value)| (name.into(), os_text::decode(&value))));
         variables

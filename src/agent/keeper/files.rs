@@ -29,13 +29,14 @@ impl Sharing {
     pub fn of(task: u32, spec: &TaskSpec) -> Self {
         let is_shared = |path: fn(&Run) -> &str| {
             let place = |task, subtask| {
-                let run = spec.run("", task, subtask);
+                let run = spec.run("0", task, subtask);
                 let is_relative = !path(&run).starts_with('/') && !path(&run).starts_with("~/");
                 (path(&run).to_owned(), is_relative.then_some(run.work_dir))
             };
             (spec.subtasks() > 1 && place(task, 1) == place(task, 2)) || (task > 1 && place(task, 1) == place(1, 1))
         };
-        Self { stdout: is_shared(|run| &run.stdout), stderr: is_shared(|run| &run.stderr) }
+        let appends = spec.batch.as_ref().is_some_and(|batch| batch.appends);
+        Self { stdout: appends || is_shared(|run| &run.stdout), stderr: appends || is_shared(|run| &run.stderr) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The keeper runs one job's tasks on one node, as the job's owner, and outlives the agent.
 //! It takes each grant once, runs it on a thread of its own, and writes what happens to the spool.
 
+mod batch;
 mod environment;
 mod files;
 mod output;

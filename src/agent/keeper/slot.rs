@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::Job;
+use super::batch::{self, Watch};
 use super::environment::{Base, Variables};
 use super::files::{OutputFile, Sharing};
 use super::output::KeptOutput;
@@ -42,6 +43,7 @@ struct Process {
     kept: Option<PipeReader>,
     /// Where its errors go, if not to `kept`.
     error_file: Option<OutputFile>,
+    watch: Option<Watch>,
 }
 
 pub fn run(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) {
@@ -87,7 +89,7 @@ impl Slot<'_> {
     fn run(&self, subtask: u32) -> Record {
         let (job, grant) = (self.job, self.grant);
         let oom_kills = self.oom_kills();
-        let Process { child, kept, error_file } = match self.start(subtask) {
+        let Process { child, kept, error_file, watch } = match self.start(subtask) {
             Ok(process) => process,
             Err(why) => return not_started(grant, subtask, &why),
         };
@@ -98,13 +100,14 @@ impl Slot<'_> {
         job.running.fetch_add(1, SeqCst);
         let mut output = KeptOutput::new(&job.spool, grant, subtask, job.charter.allocation.kept_output_bytes);
         let exit = kept.map_or_else(|| child.wait(), |pipe| output.follow(&child, pipe));
+        let passed_limit = self.spec.time_limit_seconds().filter(|_| watch.is_some_and(Watch::end));
         let was_alone = job.running.fetch_sub(1, SeqCst) == 1;
         let last_error = match error_file {
-            _ if exit.status.success() => String::new(),
+            _ if exit.status.success() && passed_limit.is_none() => String::new(),
             Some(file) => file.last_lines(),
             None => output.last_lines(),
         };
-        let outcome = self.outcome(&exit, oom_kills, was_alone);
+        let outcome = passed_limit.map_or_else(|| self.outcome(&exit, oom_kills, was_alone), Outcome::TimeLimit);
         let Exit { cpu_ms, peak_memory_kb, .. } = exit;
         Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error }
     }
@@ -127,7 +130,7 @@ impl Slot<'_> {
         let Job { charter, account, shared_files, .. } = self.job;
         let node = &charter.node;
         let program = self.program.as_ref().map_err(String::clone)?;
-        let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask);
+        let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
         let folder = account.resolve(&account.home, &run.work_dir);
         // The dot makes this fail for a folder that cannot be entered, and for a file.
         folder.join(".").metadata().map_err(|error| match error.kind() {
@@ -153,12 +156,20 @@ impl Slot<'_> {
 
         let mut command = program.command(&run.command);
         command.current_dir(&folder).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        command.env_clear().envs(&self.variables).env("PWD", &folder).env("NODEHOUSE_SUBTASK", subtask.to_string());
+        command.env_clear();
+        if self.spec.batch.is_some() {
+            command.envs(batch::variables_of_run(charter.allocation.job_id, run.value, &folder));
+        }
+        command.envs(&self.variables).env("PWD", &folder).env("NODEHOUSE_SUBTASK", subtask.to_string());
         command.envs(run.value.map(|value| ("NODEHOUSE_VALUE", value.to_string())));
+        let grace = Duration::from_millis(charter.allocation.grace_ms);
+        let watch = self.spec.time_limit_seconds().map(|limit| Watch::new(Duration::from_secs(limit), grace));
+        let watch = watch.transpose().map_err(no_process)?;
         let child = Child::spawn(command).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => no_process(error),
             _ => program.explain(&error, node),
         })?;
-        Ok(Process { child, kept, error_file: error_file.or(out_file) })
+        watch.iter().for_each(|watch| watch.start(child.pid()));
+        Ok(Process { child, kept, error_file: error_file.or(out_file), watch })
     }
 }

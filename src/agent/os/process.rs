@@ -102,6 +102,10 @@ impl Child {
         Ok(Self { pid, ended: process::pidfd_open(pid, PidfdFlags::empty()).ok() })
     }
 
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
     pub fn signal_group(&self, signal: Signal) {
         let _ = process::kill_process_group(self.pid, signal);
     }

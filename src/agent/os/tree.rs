@@ -29,6 +29,18 @@ impl ProcessId {
         Status::read(pid).map(|status| status.id)
     }
 
+    /// A process, and then all that descend from it.
+    pub fn family_of(pid: Pid) -> Vec<Self> {
+        let mut others = Status::all();
+        let mut family: Vec<_> = others.extract_if(.., |it| it.id.pid == pid.as_raw_pid()).map(|it| it.id).collect();
+        let mut next = 0;
+        while let Some(parent) = family.get(next).copied() {
+            family.extend(others.extract_if(.., |it| it.parent == parent.pid).map(|it| it.id));
+            next += 1;
+        }
+        family
+    }
+
     pub fn is_alive(self) -> bool {
         Status::read(self.pid).is_some_and(|status| status.id == self && !status.ended)
     }

@@ -82,7 +82,7 @@ impl Cluster {
 
     fn submit(
         &mut self,
-        Submission { owner, account, spec, idempotency_key, audit }: Submission,
+        Submission { owner, account, spec, warnings, idempotency_key, audit }: Submission,
     ) -> Result<Job, Error> {
         let job = Job {
             key: JobKey(self.site.store.next_key()),
@@ -113,6 +113,9 @@ impl Cluster {
         self.last_job_id = job.id;
         let changes = &mut self.batch.changes;
         active.log(JobEventKind::Submitted, format!("Submitted by {}.", job.owner), changes);
+        for warning in warnings {
+            active.log(JobEventKind::Warning, format!("Warning. {warning}"), changes);
+        }
         changes.submitted.insert(job.key, Submitted { spec: active.spec.clone(), idempotency_key });
         changes.audit.push(AuditRecord { message: format!("Job {} of {}", job.id, job.cluster), ..audit });
         self.add_job(active);

@@ -75,6 +75,10 @@ impl Backend for Builtin {
         self.ask(|answer| Command::Submit(Box::new(submission), answer))
     }
 
+    fn reads_headers(&self) -> bool {
+        false
+    }
+
     fn cancel(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()> {
         self.ask(|answer| Command::Cancel(job, audit, answer))
     }

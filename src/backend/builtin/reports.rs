@@ -185,7 +185,7 @@ impl Work<'_> {
             grant,
             task,
             subtask,
-            value: self.job.spec.tasks[task as usize - 1].sweep.map(|sweep| sweep.value(subtask)),
+            value: self.job.spec.tasks[task as usize - 1].value(subtask),
             state: AttemptState::Running,
             superseded: false,
             node: self.node.clone(),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::api::persistently;
 use super::output::{self, Pace};
 use super::screen::{Row, read, text, time};
-use super::{EVERYTHING, Session, submit};
+use super::{EVERYTHING, Session, check, submit};
 use crate::model::job::{Counts, Job, JobEvent, JobState};
 use crate::model::units;
 
@@ -16,6 +16,11 @@ use crate::model::units;
 pub enum Command {
     /// Submit a command, a script or a sweep
     Submit(Box<submit::Options>),
+    /// Show what a batch script asks for, and what is amiss in it; this needs no portal
+    Check {
+        /// - reads standard input
+        file: std::path::PathBuf,
+    },
     /// List jobs, newest first
     List {
         #[command(flatten)]
@@ -81,6 +86,7 @@ impl Command {
         let act = async |id, verb| api.post(&session.in_job(id, &[verb]), &json!({})).await;
         match self {
             Self::Submit(options) => options.submit(session).await,
+            Self::Check { file } => check::run(&file, screen),
             Self::List { mut filter, mine, limit } => {
                 if mine {
                     filter.owner = api.get(&["me"]).await?["name"].as_str().map(String::from);
@@ -108,7 +114,7 @@ impl Command {
                 let requeued = |job: Job| format!("Job {} will run again.", job.id);
                 screen.each(&ids, async |id| act(*id, "requeue").await, requeued).await
             }
-            Self::Clone { id } => screen.say(act(id, "clone").await?, submitted),
+            Self::Clone { id } => screen.say(act(id, "clone").await.inspect(submit::warn)?, submitted),
             Self::Spec { id } => {
                 screen.say(api.get(&session.in_job(id, &["spec"])).await?, |it: Value| format!("{it:#}"))
             }

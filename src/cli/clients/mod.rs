@@ -1,6 +1,7 @@
 //! The commands for users and administrators. They are clients of the API, and can do nothing that it cannot.
 
 mod api;
+mod check;
 mod job;
 mod node;
 mod output;
@@ -77,6 +78,9 @@ pub fn run(command: Command) -> Result<()> {
     let whole_portal = |json| Session::open(json, "default".into());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match command {
+            Command::Job(InCluster { client: Client { command: job::Command::Check { file }, json }, .. }) => {
+                check::run(&file, &Screen { json })
+            }
             Command::Job(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,

@@ -8,13 +8,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::screen::{Row, read, text};
+use super::screen::{Row, harmless, read, text};
 use super::{Session, assignment, job, output};
+use crate::formats::sbatch::Script;
 use crate::model::job::Job;
 use crate::model::priority::Priority;
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::sweep::Sweep;
-use crate::model::{os_text, units};
+use crate::model::{Page, os_text, units};
 use crate::service::jobs::Preview;
 use crate::web::request::MAX_BODY_BYTES;
 
@@ -98,13 +99,16 @@ impl Options {
         let Session { api, screen, .. } = session;
         let spec = self.job()?;
         if self.dry_run {
-            return screen.table::<Preview>(read(api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?)?);
+            let previews: Page<Value> = read(api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?)?;
+            previews.items.iter().for_each(warn);
+            return screen.table::<Preview>(previews);
         }
         let mut request = api.request(Method::POST, &session.in_cluster(&["jobs"])).json(&spec);
         if let Some(key) = &self.idempotency_key {
             request = request.header("idempotency-key", key);
         }
         let answer = api.json(request).await?;
+        warn(&answer);
         if !self.wait {
             return screen.say(answer, job::submitted);
         }
@@ -121,11 +125,25 @@ impl Options {
     }
 
     fn job(&self) -> Result<JobSpec> {
-        let base = match &self.spec {
+        let mut base = match &self.spec {
             Some(file) => read_spec(file)?,
             None => JobSpec { name: self.script_name(), tasks: vec![self.task()?], ..JobSpec::default() },
         };
         let path = |given: &Option<PathBuf>, otherwise| given.as_ref().map_or(otherwise, os_text::encode);
+        // The file's name and this folder are only defaults, so a header wins over them.
+        let header = base.tasks.first().filter(|_| base.tasks.len() == 1).map(|task| Script::read(&task.script));
+        let asked = |option| header.as_ref().and_then(|header| header.value(option));
+        if self.spec.is_none() && asked("job-name").is_some() {
+            base.name.clear();
+        }
+        if base.work_dir.is_empty() && !self.login {
+            base.work_dir = asked("chdir").unwrap_or_default().into();
+        }
+        let is_elsewhere = self.work_dir.is_some() || !base.work_dir.is_empty();
+        if is_elsewhere && !self.login && header.is_some_and(|header| header.is_batch()) {
+            let here = std::env::current_dir().map(|here| ("SLURM_SUBMIT_DIR".into(), os_text::encode(here)));
+            base.env.extend(here);
+        }
         let mut work_dir = path(&self.work_dir, base.work_dir);
         if !self.login && !work_dir.starts_with(['/', '~']) {
             let here = std::env::current_dir().context("cannot tell the current folder; name one with --work-dir")?;
@@ -166,6 +184,13 @@ impl Options {
     }
 }
 
+/// Prints the warnings of a new job or of a preview.
+pub(super) fn warn(answer: &Value) {
+    for warning in answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        eprintln!("nodehouse: warning: {}", harmless(warning));
+    }
+}
+
 fn own_environment() -> Environment {
     let variables = std::env::vars_os().map(|(name, value)| (os_text::encode(name), os_text::encode(value)));
     variables.filter(|(name, _)| !NOT_CARRIED.contains(&name.as_str())).collect()
@@ -179,7 +204,7 @@ fn read_spec(file: &Path) -> Result<JobSpec> {
     Ok(spec)
 }
 
-fn read_text(file: &Path) -> Result<String> {
+pub(super) fn read_text(file: &Path) -> Result<String> {
     let (mut bytes, shown) = (Vec::new(), file.display());
     let read = match file.as_os_str() == "-" {
         true => std::io::stdin().take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes),

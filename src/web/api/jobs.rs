@@ -16,7 +16,7 @@ use super::{PREFIX, Reply, whole};
 use crate::model::job::{Job, JobEvent, JobState};
 use crate::model::spec::JobSpec;
 use crate::model::{Page, Paging, os_text};
-use crate::service::jobs::{JobFilter, Preview};
+use crate::service::jobs::{Accepted, JobFilter, Preview};
 use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path, Query};
@@ -64,7 +64,7 @@ async fn list_jobs(
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs", tag = "jobs", request_body = JobSpec,
     params(ClusterPath, ("Idempotency-Key" = Option<String>, Header, nullable = false,
         description = "A submission that is repeated with the same key gives the job that the first one made.")),
-    responses((status = CREATED, body = Job)))]
+    responses((status = CREATED, body = Accepted)))]
 async fn submit_job(
     State(portal): State<Portal>,
     caller: Caller,
@@ -86,8 +86,7 @@ async fn preview_job(
     Path(at): Path<ClusterPath>,
     Json(spec): Json<JobSpec>,
 ) -> Reply<Page<Preview>> {
-    portal.service.cluster_name(Some(&at.cluster))?;
-    portal.service.preview(&caller, spec).map(whole)
+    portal.service.preview(&caller, &at.cluster, spec).map(whole)
 }
 
 /// Get a job
@@ -98,6 +97,8 @@ async fn get_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<Jo
 }
 
 /// Get a job as it was submitted, with the site's defaults and without `base_env`
+///
+/// One whose scripts have `#SBATCH` lines comes without the defaults, which would win over them in a copy.
 #[utoipa::path(get, path = "/clusters/{cluster}/jobs/{id}/spec", tag = "jobs", params(JobPath),
     responses((status = OK, body = JobSpec)))]
 async fn get_job_spec(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<JobSpec> {
@@ -143,12 +144,12 @@ async fn requeue_job(State(portal): State<Portal>, caller: Caller, Path(at): Pat
 
 /// Submit a copy of a job, as the caller
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/clone", tag = "jobs", params(JobPath),
-    responses((status = CREATED, body = Job)))]
+    responses((status = CREATED, body = Accepted)))]
 async fn clone_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Result<Response> {
     portal.service.clone_job(&caller, &at.cluster, at.id).await.map(created)
 }
 
-fn created(job: Job) -> Response {
-    let location = format!("{PREFIX}/clusters/{}/jobs/{}", job.cluster, job.id);
-    (StatusCode::CREATED, [(header::LOCATION, location)], Json(job)).into_response()
+fn created(accepted: Accepted) -> Response {
+    let location = format!("{PREFIX}/clusters/{}/jobs/{}", accepted.job.cluster, accepted.job.id);
+    (StatusCode::CREATED, [(header::LOCATION, location)], Json(accepted)).into_response()
 }

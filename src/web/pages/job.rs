@@ -102,6 +102,7 @@ impl Work {
         };
         let attempt = service.latest_attempt(caller, job, number, subtask).await?;
         let run = task.spec.run(&id.to_string(), number, subtask);
+        let run = run.on(attempt.as_ref().map_or("{node}", |attempt| &attempt.node));
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
         Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
     }
@@ -138,7 +139,7 @@ impl Work {
             JobState::Failed | JobState::Canceled => state.look().1,
             _ => "",
         };
-        let value = |subtask| filled(self.task.spec.sweep, |sweep| sweep.value(subtask));
+        let value = |subtask| filled(self.task.spec.value(subtask), i64::from);
         let title = match (tile.first == tile.last, counts.failed) {
             (true, _) => format!("{}: {state}", value(tile.first)),
             (false, 0) => format!("{} to {}: {state}", value(tile.first), value(tile.last)),
@@ -157,14 +158,21 @@ fn telling_task(tasks: &[Task]) -> Option<u32> {
 }
 
 fn nearest_subtask(task: &Task, value: &str) -> Option<u32> {
-    let (sweep, value) = (task.spec.sweep?, number::<i64>(value.trim()).ok()?);
-    let steps = value.saturating_sub(sweep.start.into()) / i64::from(sweep.step);
-    Some(steps.clamp(0, i64::from(sweep.steps()) - 1) as u32 + 1)
+    let value = number::<i64>(value.trim()).ok()?;
+    let up_to_it = task.spec.ranges().iter().filter(|range| i64::from(range.start) <= value).map(|range| {
+        let steps = value.saturating_sub(range.start.into()) / i64::from(range.step);
+        steps.min(i64::from(range.steps()) - 1) as u32 + 1
+    });
+    task.spec.sweep.map(|_| up_to_it.sum::<u32>().max(1))
 }
 
 impl JobPage {
     fn may(&self, action: Action) -> bool {
         self.viewer.caller.may_for(action, &self.job)
+    }
+
+    fn time_limit_of_a_run(&self) -> Option<u64> {
+        self.work.as_ref()?.task.spec.time_limit_seconds()
     }
 
     /// This page with another task or subtask chosen.

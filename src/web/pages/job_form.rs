@@ -57,6 +57,7 @@ fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
         env: fields.optional(&at("env"), parse_environment)?.unwrap_or_default(),
         depends_on: waits_for.map(String::from).collect(),
         rerunnable: fields.has(&at("rerunnable")),
+        ..TaskSpec::default()
     })
 }
 

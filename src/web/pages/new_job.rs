@@ -13,6 +13,7 @@ use super::form::{Choice, Fields, exact_memory, filled, priority_choices};
 use super::job_form::{self, write_environment};
 use super::show::{Figure, Link};
 use super::viewer::Viewer;
+use crate::formats::sbatch::Headers;
 use crate::model::priority::Priority;
 use crate::model::settings::Settings;
 use crate::model::spec::{JobSpec, TaskSpec};
@@ -125,7 +126,7 @@ impl<'a> TaskFields<'a> {
 
 async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
     let (spec, key) = (job_form::read(&fields)?, fields.optional("idempotency_key", |key| Ok(key.into()))?);
-    let job = portal.service.submit(&caller, &fields.text("cluster"), spec, key).await?;
+    let job = portal.service.submit(&caller, &fields.text("cluster"), spec, key).await?.job;
     Ok(Redirect::to(&job.url()))
 }
 
@@ -134,11 +135,22 @@ async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) ->
 struct Previews {
     /// Or what is still wrong, which is no error while someone types.
     tasks: Result<Vec<Preview>, String>,
+    /// What the scripts ask for is shown even then.
+    headers: Headers,
 }
 
 async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
-    match job_form::read(&fields).map_err(Error::from).and_then(|spec| portal.service.preview(&caller, spec)) {
-        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid.message) }),
-        tasks => Ok(Previews { tasks: Ok(tasks?) }),
+    let spec = job_form::read(&fields);
+    let headers = spec.as_ref().map(Headers::of).unwrap_or_default();
+    match spec.map_err(Error::from).and_then(|spec| portal.service.preview(&caller, &fields.text("cluster"), spec)) {
+        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid.message), headers }),
+        tasks => Ok(Previews { tasks: Ok(tasks?), headers }),
+    }
+}
+
+impl Previews {
+    /// A script's fault is the refusal itself, and needs no warning too.
+    fn warnings_beside(&self, task: usize, refusal: &str) -> Vec<String> {
+        self.headers.warnings(task).into_iter().filter(|warning| warning != refusal).collect()
     }
 }

@@ -1,0 +1,3 @@
+//! Other programs' file formats. Nothing here does I/O.
+
+pub mod sbatch;

@@ -1,0 +1,193 @@
+//! What a script's header means to the built-in scheduler. Each option is honoured, named in a
+//! warning, or refused by name.
+
+use super::Script;
+use super::options::{Directive, Support};
+use super::paths::Patterns;
+use crate::model::batch::Batch;
+use crate::model::settings::Settings;
+use crate::model::spec::{Environment, JobSpec, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB, TaskSpec};
+use crate::model::sweep::Sweep;
+
+impl Script {
+    /// Why the built-in scheduler will not run it.
+    pub fn builtin_refusal(&self) -> Option<String> {
+        let refusal = |it: &Directive, why: &str| {
+            format!("Line {}, --{}: the built-in scheduler {why}. Take the option out.", it.line, it.option.name)
+        };
+        let refused = self.directives.iter().find_map(|it| match it.option.support {
+            Support::Refused(why) if !it.asks_for_nothing() => Some(refusal(it, why)),
+            _ => None,
+        });
+        let spread = self.spreading().map(|it| refusal(it, "runs a script on one node, and this needs several"));
+        let choice = self.directive("constraint").filter(|it| it.value.contains(['|', '*', '[', '(']));
+        let choice = choice.map(|it| refusal(it, "takes only node groups joined by &, which must all hold"));
+        let parts = self.second_part.map(|line| format!("Line {line}: the built-in scheduler has no hetjob."));
+        self.fault.clone().or(refused).or(spread).or(choice).or(parts)
+    }
+
+    /// What the built-in scheduler does otherwise than Slurm.
+    pub fn builtin_warnings(&self) -> Vec<String> {
+        let ignored = self.directives.iter().filter(|it| it.option.support == Support::Ignored);
+        let ignored: Vec<_> = ignored.map(|it| format!("--{} (line {})", it.option.name, it.line)).collect();
+        let ignored = (!ignored.is_empty()).then(|| format!("The built-in scheduler ignores {}.", ignored.join(", ")));
+        let note = |option, applies: bool, text| {
+            self.directive(option).filter(|_| applies).map(|it| format!("Line {}, --{option}: {text}", it.line))
+        };
+        let share = "the built-in scheduler gives the cores' usual share, not all of the node's memory.";
+        let is_list = self.value("partition").is_some_and(|names| names.contains(','));
+        let srun = self.srun_line.filter(|_| self.is_batch());
+        let warnings = [
+            ignored,
+            note("mem", self.memory_mb == Some(0), share),
+            note("mem-per-cpu", self.memory_per_core_mb == Some(0), share),
+            note("partition", is_list, "the built-in scheduler uses only the first of these."),
+            srun.map(|line| format!("Line {line}: the built-in scheduler has no srun. Run the program directly.")),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
+
+    /// The option that makes one node too few. Slurm uses no more nodes than there are tasks.
+    fn spreading(&self) -> Option<&Directive> {
+        let needs_nodes = self.nodes.is_some_and(|nodes| nodes > 1) && self.tasks != Some(1);
+        let overflows = self.tasks.zip(self.tasks_per_node).is_some_and(|(all, each)| all > each);
+        self.directive("nodes").filter(|_| needs_nodes).or(self.directive("ntasks-per-node").filter(|_| overflows))
+    }
+
+    fn processes(&self) -> Option<u32> {
+        self.tasks.or(self.tasks_per_node)
+    }
+
+    fn cores(&self) -> Option<u32> {
+        let factors = [self.processes(), self.cores_per_task].into_iter().flatten();
+        factors.reduce(u32::saturating_mul).max(self.least_cores)
+    }
+
+    pub(super) fn node_groups(&self) -> Vec<String> {
+        let partition = self.value("partition").and_then(|names| names.split(',').find(|name| !name.is_empty()));
+        let features = self.value("constraint").into_iter().flat_map(|names| names.split(['&', ',']));
+        partition.into_iter().chain(features).map(str::to_ascii_lowercase).collect()
+    }
+
+    /// Fills in what the task at `index` and its job leave unsaid. The job has its name, project and node
+    /// groups by now. Gives warnings of what only a job's sole task could have had.
+    pub(super) fn fill(&self, job: &mut JobSpec, index: usize, user: &str, site: &Settings) -> Vec<String> {
+        let (stated, is_alone) = (job.task(index), job.tasks.len() == 1);
+        let array = self.array.as_ref().filter(|_| stated.sweep.is_none());
+        let span = |ranges: &[Sweep]| match ranges {
+            [first, .., last] => Sweep { start: first.start, end: last.end, step: 1 },
+            _ => ranges[0],
+        };
+        let sweep = stated.sweep.or(array.map(|array| span(&array.ranges)));
+        let cores = stated.cores.or(self.cores()).unwrap_or(site.default_cores);
+        let memory = self.memory_mb.or(self.memory_per_core_mb.map(|each| each.saturating_mul(cores.into())));
+        let memory = memory.filter(|memory| *memory > 0).map(|memory| memory.max(MIN_MEMORY_MB));
+        let patterns = Patterns { job_name: &job.name, user, is_array: sweep.is_some() };
+        let mut task = job.tasks[index].clone();
+        task.sweep = sweep;
+        task.cores = task.cores.or(self.cores().filter(|_| job.cores.is_none()));
+        task.memory_mb = task.memory_mb.or(memory.filter(|_| job.memory_mb.is_none()));
+        task.rerunnable &= self.directive("no-requeue").is_none();
+        let paths = [
+            (&mut task.work_dir, &stated.work_dir, self.value("chdir").map(String::from)),
+            (&mut task.stdout, &stated.stdout, self.value("output").map(|path| patterns.translate(path))),
+            (&mut task.stderr, &stated.stderr, self.value("error").map(|path| patterns.translate(path))),
+        ];
+        for (path, _, asked) in paths.into_iter().filter(|(_, stated, _)| stated.is_empty()) {
+            *path = asked.unwrap_or_default();
+        }
+
+        let mut batch = Batch {
+            appends: self.appends,
+            indexes: array.map(|array| array.ranges.clone()).filter(|ranges| ranges.len() > 1).unwrap_or_default(),
+            ..Batch::default()
+        };
+        match self.time_limit_seconds.filter(|_| job.time_limit_seconds.is_none()) {
+            Some(0) => batch.time_limit_seconds = site.default_time_limit_seconds.map(|_| MAX_TIME_LIMIT_SECONDS),
+            limit => batch.time_limit_seconds = limit,
+        }
+        // The agent, which is root, enforces a job's limit, and the pages show it.
+        if is_alone && sweep.is_none() {
+            job.time_limit_seconds = job.time_limit_seconds.or(batch.time_limit_seconds.take());
+        }
+        let ranges = array.map_or(sweep.as_slice(), |array| &array.ranges);
+        batch.env = self.variables(job, cores, stated.memory_mb.or(memory), ranges);
+        task.batch = Some(batch);
+
+        let mut warnings = Vec::from_iter(self.export(job, &mut task));
+        match array.and_then(|array| array.at_once).filter(|_| job.max_cores.is_none()) {
+            Some(runs) if is_alone => job.max_cores = Some(runs.saturating_mul(cores)),
+            Some(_) => warnings.push(self.about("array", "its % is ignored in a job of several tasks.")),
+            None => {}
+        }
+        job.tasks[index] = task;
+        warnings
+    }
+
+    /// Gives a warning if the submitter's whole environment stays, against the script's wish.
+    fn export(&self, job: &mut JobSpec, task: &mut TaskSpec) -> Option<String> {
+        let (mut wants_all, mut wants_some) = (false, false);
+        for entry in self.value("export")?.split(',').filter(|entry| !entry.is_empty()) {
+            match entry.split_once('=') {
+                Some((name, _)) if job.env.contains_key(name) || task.env.contains_key(name) => {}
+                Some((name, value)) => _ = task.env.insert(name.into(), value.into()),
+                None if entry.eq_ignore_ascii_case("all") => wants_all = true,
+                None => wants_some |= !["none", "nil"].iter().any(|word| entry.eq_ignore_ascii_case(word)),
+            }
+        }
+        job.base_env.take_if(|_| !wants_all && !wants_some && job.tasks.len() == 1);
+        let text = "the built-in scheduler passes on all of the submitter's variables here.";
+        (job.base_env.is_some() && !wants_all).then(|| self.about("export", text))
+    }
+
+    /// Slurm's variables, as far as they are the same for each run. They say what the job gets, not what it asked.
+    fn variables(&self, job: &JobSpec, cores: u32, memory_mb: Option<u64>, ranges: &[Sweep]) -> Environment {
+        let processes = self.processes().map(|asked| asked.min(cores));
+        let as_asked = self.cores() == Some(cores);
+        let shared = (cores / processes.unwrap_or(1).max(1)).max(1);
+        let per_core = self.memory_per_core_mb.and(memory_mb).map(|all| all / u64::from(cores.max(1)));
+        let numbers = [
+            ("NTASKS", processes.map(u64::from)),
+            ("NPROCS", processes.map(u64::from)),
+            ("NTASKS_PER_NODE", self.tasks_per_node.and(processes).map(u64::from)),
+            ("TASKS_PER_NODE", Some(processes.unwrap_or(1).into())),
+            ("CPUS_PER_TASK", self.cores_per_task.map(|asked| if as_asked { asked } else { shared }.into())),
+            ("CPUS_ON_NODE", Some(cores.into())),
+            ("JOB_CPUS_PER_NODE", Some(cores.into())),
+            ("MEM_PER_CPU", per_core),
+            ("MEM_PER_NODE", memory_mb.filter(|_| per_core.is_none())),
+        ];
+        let array = ranges.first().zip(ranges.last()).map(|(first, last)| {
+            [
+                ("ARRAY_TASK_COUNT", ranges.iter().map(Sweep::steps).sum::<u32>().to_string()),
+                ("ARRAY_TASK_MIN", first.start.to_string()),
+                ("ARRAY_TASK_MAX", last.value(last.steps()).to_string()),
+                ("ARRAY_TASK_STEP", first.step.to_string()),
+            ]
+        });
+        let names = [("JOB_ACCOUNT", Some(&job.project)), ("JOB_PARTITION", job.node_groups.first())];
+        let names = names.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?.clone())));
+        let numbers = numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string())));
+        let all = numbers.chain(array.into_iter().flatten()).chain(names);
+        all.map(|(name, value)| (format!("SLURM_{name}"), value)).collect()
+    }
+
+    pub(super) fn about(&self, option: &str, text: &str) -> String {
+        format!("Line {}, --{option}: {text}", self.directive(option).map_or(1, |it| it.line))
+    }
+}
+
+impl Directive {
+    /// Templates write such lines when nothing is wanted.
+    fn asks_for_nothing(&self) -> bool {
+        match (self.option.name, self.value.as_str()) {
+            ("begin", value) => value == "now",
+            ("input", value) => ["none", "/dev/null"].contains(&value),
+            ("dependency" | "nodelist", value) => value.is_empty(),
+            (name, value) if name == "gres" || name.starts_with("gpus") => {
+                value.split(',').all(|entry| matches!(entry.rsplit(':').next(), Some("" | "0" | "none")))
+            }
+            _ => false,
+        }
+    }
+}
