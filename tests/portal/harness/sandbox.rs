@@ -26,6 +26,8 @@ impl Sandbox {
         let folder = tempfile::Builder::new().prefix("nodehouse-").tempdir().unwrap();
         fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
         let sandbox = Self { folder, port_claims: Mutex::default() };
+        // Or jobs of the account that runs the tests would start in its real home, if it has one.
+        fs::create_dir(sandbox.path("home")).unwrap();
         let (built, program) = (env!("CARGO_BIN_EXE_nodehouse"), sandbox.path("nodehouse"));
         let anyone_may_run_it = fs::metadata(built).unwrap().permissions().mode() & 0o005 == 0o005;
         if !anyone_may_run_it || fs::hard_link(built, &program).is_err() {
