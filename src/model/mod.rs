@@ -45,7 +45,8 @@ keys! {
 
 /// Declares an enum that is spelled the same in the API, the database and on the command line.
 macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)* }) => {
+    // As a `literal`, utoipa would not see the word, and would put the variant's name in the OpenAPI document.
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:tt,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]

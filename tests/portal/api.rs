@@ -150,6 +150,10 @@ async fn the_openapi_document_is_whole_and_as_it_was() {
         let target = reference.split('"').next().unwrap();
         assert!(document.pointer(target).is_some(), "{target} is not in the document");
     }
+    for listed in document.to_string().split("\"enum\":").skip(1) {
+        let words = listed.split(']').next().unwrap();
+        assert_eq!(words, words.to_lowercase(), "these are names from the source, not the API's words");
+    }
     // One line for each operation and each schema keeps the file short, and its differences readable by word.
     let (mut lines, mut names) = (String::new(), BTreeSet::new());
     for (path, operations) in document["paths"].as_object().unwrap() {
