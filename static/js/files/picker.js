@@ -55,8 +55,11 @@ async function list(path) {
 async function listPlaces() {
   const pages = await Promise.all([get('/places'), get('/favourites')]);
   /** @type {{path: string, is_home?: boolean}[]} */
-  const places = pages.flatMap((page) => page.items);
-  const buttons = places.map(({ path, is_home }) => Object.assign(button(is_home ? 'Home' : nameOf(path), '', () => list(path).catch(complain)), { title: path }));
+  const places = pages.flatMap((page) => page.items).filter((place, index, all) => all.findIndex(({ path }) => path === place.path) === index);
+  const buttons = places.map(({ path, is_home }) => {
+    const label = is_home ? 'Home' : path.split('/').slice(-2).join('/');
+    return Object.assign(button(label, '', () => list(path).catch(complain)), { title: shown(path) });
+  });
   find('#picker-places', HTMLElement).replaceChildren(...buttons);
 }
 

@@ -57,10 +57,11 @@ async fn any_name_can_be_listed_read_zipped_renamed_and_deleted() {
     for name in names {
         put(folder.join(OsStr::from_bytes(name)), name);
     }
+    put(folder.join(OsStr::from_bytes(b"\xfe/back\\")), "in a folder");
     let zip = me.request(Method::GET, &at("/zip", "odd")).send().await.unwrap().bytes().await.unwrap();
     put(home.join("odd.zip"), zip);
     me.finish_on_files(json!({"action": "unpack", "paths": ["odd.zip"]})).await;
-    shell(&home, "diff -r odd 'odd (2)'").await;
+    shell(&home, "diff -r odd 'odd (2)'; unzip -tq odd.zip; rm -r odd/$'\\xfe'").await;
 
     let page = me.get("/files?path=odd").await.expect(200);
     assert!(page.contains(r"\xFF\u{1}") && page.contains(r"two\r\nlines") && !page.contains("<img src=x"), "{page}");

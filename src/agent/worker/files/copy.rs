@@ -30,7 +30,6 @@ impl Transfer<'_> {
     /// Pairs each source with where it goes, and refuses what cannot work before anything has changed.
     pub fn plan(&self, scope: &Scope, sources: &[Spot], to: &Path) -> Result<Vec<(Spot, Spot)>> {
         let folder = scope.folder(to).doing("write in", to)?;
-        folder.spot(".").check_writable().doing("write in", to)?;
         let real_folder = folder.real_path().doing("write in", to)?;
         let pair = |from: &Spot| {
             let (path, to) = (from.path(), folder.spot(&from.name));
@@ -145,7 +144,7 @@ impl Transfer<'_> {
     }
 }
 
-pub fn times(status: &Status) -> Timestamps {
+fn times(status: &Status) -> Timestamps {
     Timestamps { last_access: status.modified, last_modification: status.modified }
 }
 

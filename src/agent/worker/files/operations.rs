@@ -126,10 +126,14 @@ async fn start(scope: Arc<Scope>, work: FileWork) -> Result<(Arc<Operation>, tok
         login::adopt_umask(&scope.worker.account).await;
     }
     let title = shorten(&work.describe(2, name_of), 300);
-    let subject = match &work {
-        FileWork::Copy { to, .. } | FileWork::Move { to, .. } => to.clone(),
-        _ => work.paths().first().cloned().unwrap_or_default(),
-    };
+    // On its own, so that a hung file system is blamed on the right side.
+    if let FileWork::Copy { to, .. } | FileWork::Move { to, .. } = &work {
+        let probe = |scope: &Scope, to: &Path| {
+            scope.folder(to).and_then(|it| it.spot(".").check_writable()).doing("write in", to)
+        };
+        scope.sibling().watch(to.clone(), probe).await?;
+    }
+    let subject = work.paths().first().cloned().unwrap_or_default();
     let work = scope.sibling().watch(subject, move |scope, _| prepare(scope, work)).await?;
     let mut listed = listed();
     if listed.iter().filter(|operation| operation.ended.get().is_none()).count() >= MAX_RUNNING {

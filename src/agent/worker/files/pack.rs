@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use flate2::write::GzEncoder;
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{FileType, Mode, OFlags};
 use zip::write::{SimpleFileOptions, StreamWriter};
 use zip::{CompressionMethod, ZipWriter};
 
@@ -65,8 +65,14 @@ impl<W: Write> Archive for Zip<W> {
                 zip::DateTime::from_date_and_time(at.year() as u16, month, day, hour, minute, second)
                     .unwrap_or_default(),
             )
-            .external_attributes((status.kind.as_raw_mode() | status.mode) << 16)
             .large_file(status.size >= ZIP64_BYTES);
+        let marked = |kind: FileType| options.external_attributes((kind.as_raw_mode() | status.mode) << 16);
+        let options = match (status.kind, str::from_utf8(&name)) {
+            (FileType::Directory, Ok(name)) => return Ok(self.writer.add_directory(name, marked(status.kind))?),
+            // The library takes any bytes only as a file's name. Readers know a folder by its slash.
+            (FileType::Directory, Err(_)) => marked(FileType::RegularFile),
+            (kind, _) => marked(kind),
+        };
         self.writer.start_file_with_options(options.name(&name))?;
         match link {
             Some(target) => self.writer.write_all(target.as_bytes()),
@@ -160,6 +166,9 @@ pub fn pack(tally: &Tally, sources: &[Spot], to: &Spot, format: ArchiveFormat) -
 /// What a download is to hold: these names in the folder, or else the folder.
 pub fn choose(scope: &Scope, path: &Path, names: &[String]) -> Result<(PathBuf, Vec<Spot>)> {
     let folder = scope.folder(path).doing("read", path)?;
+    if names.is_empty() {
+        folder.spot(".").open_with(OFlags::RDONLY, Mode::empty()).doing("read", path)?;
+    }
     let find = |name: &String| {
         let spot = folder.spot(os_text::decode(name));
         let is_name = Path::new(&spot.name).file_name() == Some(&spot.name);

@@ -1,5 +1,6 @@
 //! Threads for calls that may never return. One that is stuck costs a message and its stack, and holds up nothing.
 
+use std::any::{Any, TypeId};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -17,8 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_THREADS: usize = 128;
 
 static THREADS: Semaphore = Semaphore::const_new(MAX_THREADS);
-/// Paths for which a thread still waits. Asking again would only add another.
-static STUCK: Mutex<Vec<(PathBuf, Weak<()>)>> = Mutex::new(Vec::new());
+/// What was asked, and of which path.
+type Question = (TypeId, PathBuf);
+/// Those for which a thread still waits. Asking again would only add another.
+static STUCK: Mutex<Vec<(Question, Weak<()>)>> = Mutex::new(Vec::new());
 
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<oneshot::Receiver<T>> {
     let busy =
@@ -54,7 +57,8 @@ impl Scope {
             kind: FaultKind::Unavailable,
             message: format!("The file system of {} does not answer on {}.", display(&resolved), self.worker.node),
         };
-        if is_stuck(&resolved) {
+        let question = (work.type_id(), resolved.clone());
+        if is_stuck(&question) {
             return Err(hung());
         }
         let (scope, alive) = (self.clone(), Arc::new(()));
@@ -74,7 +78,7 @@ impl Scope {
                 }
                 Err(_) if self.tally.steps() > steps => {}
                 Err(_) => {
-                    STUCK.lock().expect("no holder panics").push((resolved.clone(), thread));
+                    STUCK.lock().expect("no holder panics").push((question, thread));
                     return Err(hung());
                 }
             }
@@ -82,8 +86,8 @@ impl Scope {
     }
 }
 
-fn is_stuck(path: &Path) -> bool {
+fn is_stuck(question: &Question) -> bool {
     let mut stuck = STUCK.lock().expect("no holder panics");
     stuck.retain(|(_, thread)| thread.strong_count() > 0);
-    stuck.iter().any(|(stuck, _)| stuck == path)
+    stuck.iter().any(|(stuck, _)| stuck == question)
 }
