@@ -26,7 +26,8 @@ fn seconds(mut command: Command) -> f64 {
 /// As a browser does, over HTTP/2 and TLS.
 fn curl(portal: &Portal, route: &str) -> Command {
     let mut curl = Command::new("curl");
-    curl.args(["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--cacert"]).arg(portal.ca().unwrap());
+    curl.args(["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--cacert"])
+        .arg(portal.ca().unwrap());
     curl.args(["--oauth2-bearer", &portal.admin_token, &format!("{}{route}", portal.admin.url)]);
     curl
 }
@@ -41,9 +42,11 @@ fn download(portal: &Portal, from: &Path, to: &Path) -> f64 {
 async fn upload(portal: &Portal, from: &Path) -> f64 {
     let (began, folder) = (Instant::now(), from.parent().unwrap().display());
     let begin = portal.admin.request(Method::POST, &format!("/api/v1/files/uploads?path={folder}"));
-    let begin = begin.header("upload-length", from.metadata().unwrap().len()).header("upload-metadata", "filename Y29weQ==");
+    let begin =
+        begin.header("upload-length", from.metadata().unwrap().len()).header("upload-metadata", "filename Y29weQ==");
     let mut curl = curl(portal, Reply::to(begin).await.header("location"));
-    curl.args(["-X", "PATCH", "-H", "Upload-Offset: 0", "-H", "Content-Type: application/offset+octet-stream", "-T"]).arg(from);
+    curl.args(["-X", "PATCH", "-H", "Upload-Offset: 0", "-H", "Content-Type: application/offset+octet-stream", "-T"])
+        .arg(from);
     seconds(curl);
     began.elapsed().as_secs_f64()
 }
@@ -54,7 +57,8 @@ pub async fn transfer() {
     let portal = Portal::up().tls().start().await;
     let openssh = OpenSsh::start(&portal.sandbox).await;
     let (file, copy) = (portal.sandbox.path("file"), portal.sandbox.path("copy"));
-    std::io::copy(&mut File::open("/dev/urandom").unwrap().take(TRANSFER_BYTES), &mut File::create(&file).unwrap()).unwrap();
+    std::io::copy(&mut File::open("/dev/urandom").unwrap().take(TRANSFER_BYTES), &mut File::create(&file).unwrap())
+        .unwrap();
     rustix::fs::sync();
     let sftp = |verb: &str| {
         let mut sftp = openssh.client("sftp");
@@ -73,7 +77,8 @@ pub async fn transfer() {
         let (down, get) = (rate(download(&portal, &file, &copy)), rate(sftp("get")));
         rounds.push([down, get, rate(upload(&portal, &file).await), rate(sftp("put")), rate(sftp("put -f"))]);
     }
-    let [down, get, up, put, synced] = std::array::from_fn(|it| median(&Vec::from_iter(rounds.iter().map(|round| round[it]))));
+    let [down, get, up, put, synced] =
+        std::array::from_fn(|it| median(&Vec::from_iter(rounds.iter().map(|round| round[it]))));
     println!("  MB/s down: ours {down:.0}, sftp {get:.0}; up: ours {up:.0}, sftp {put:.0}, sftp -f {synced:.0}");
     report("download, as a share of sftp's rate", down / get, Target::AtLeast(0.7));
     report("upload, as a share of sftp's rate", up / put, Target::AtLeast(0.7));

@@ -1,6 +1,7 @@
 //! Speed and memory, each beside a peer or a limit in the same run. `cargo bench` runs all of them,
 //! and `cargo bench -- sweep` those whose name holds that word. `docs/performance.md` has the figures.
 
+mod files;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/portal/harness/mod.rs"]
 mod harness;
@@ -22,4 +23,5 @@ async fn main() {
         )*};
     }
     run![jobs::sweep, jobs::submission, jobs::idle, shells::echo, shells::memory];
+    run![files::transfer, files::listing, files::memory];
 }

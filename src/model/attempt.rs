@@ -55,7 +55,9 @@ impl Outcome {
             Self::Signaled(libc::SIGSEGV) => "Crashed with a segmentation fault.".into(),
             Self::Signaled(signal) => format!("Was ended by signal {signal}."),
             Self::OutOfMemory => format!("Ran out of memory at {}. Ask for more.", units::memory(memory_mb)),
-            Self::TimeLimit(limit) => format!("Reached its time limit of {}. Ask for more time.", units::duration(*limit)),
+            Self::TimeLimit(limit) => {
+                format!("Reached its time limit of {}. Ask for more time.", units::duration(*limit))
+            }
             Self::CannotStart(why) => why.clone(),
         }
     }

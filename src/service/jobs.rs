@@ -39,7 +39,13 @@ pub struct Accepted {
 
 impl Service {
     /// A submission that is repeated with the same `idempotency_key` gives the job that the first one made.
-    pub async fn submit(&self, caller: &Caller, cluster: &str, spec: JobSpec, idempotency_key: Option<String>) -> Result<Accepted> {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        spec: JobSpec,
+        idempotency_key: Option<String>,
+    ) -> Result<Accepted> {
         let permit = caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         idempotency_key.iter().try_for_each(|key| check_label("Idempotency-Key", key))?;
@@ -47,7 +53,10 @@ impl Service {
         let owner = caller.person.clone();
         let Some(account) = owner.account.clone() else {
             let fix = format!("nodehouse user set {} --account NAME", owner.name);
-            return Err(Error::Conflict(format!("{} has no OS account to run jobs as. An administrator can give one: {fix}", owner.name)));
+            return Err(Error::Conflict(format!(
+                "{} has no OS account to run jobs as. An administrator can give one: {fix}",
+                owner.name
+            )));
         };
         let audit = permit.audit(String::new());
         let warnings = headers.all_warnings(MAX_WARNINGS);
@@ -65,7 +74,14 @@ impl Service {
         let previews = (0..spec.tasks.len()).zip(1..).map(|(index, task)| {
             let it = spec.task(index);
             let (first, last) = (it.run("{job}", task, 1), it.run("{job}", task, it.subtasks()));
-            Preview { task, subtasks: it.subtasks(), first, last, asks: headers.asks(index), warnings: headers.warnings(index) }
+            Preview {
+                task,
+                subtasks: it.subtasks(),
+                first,
+                last,
+                asks: headers.asks(index),
+                warnings: headers.warnings(index),
+            }
         });
         Ok(previews.collect())
     }
@@ -79,10 +95,20 @@ impl Service {
     }
 
     /// With no cluster, those of all clusters. Other people's jobs come without what they ran or wrote.
-    pub async fn jobs(&self, caller: &Caller, cluster: Option<&str>, filter: &JobFilter, paging: &Paging) -> Result<Page<Job>> {
+    pub async fn jobs(
+        &self,
+        caller: &Caller,
+        cluster: Option<&str>,
+        filter: &JobFilter,
+        paging: &Paging,
+    ) -> Result<Page<Job>> {
         caller.permit(Action::ViewCluster)?;
         let only_of = (!self.sees_all_jobs(caller)).then_some(caller.person.key);
-        Ok(self.store.jobs(self.cluster_name(cluster)?, only_of, filter, paging).await?.map(|job| redacted(caller, job)))
+        Ok(self
+            .store
+            .jobs(self.cluster_name(cluster)?, only_of, filter, paging)
+            .await?
+            .map(|job| redacted(caller, job)))
     }
 
     pub fn sees_all_jobs(&self, caller: &Caller) -> bool {
@@ -144,7 +170,8 @@ impl Service {
         let (total, size) = (progress.counts.total(), progress.counts.total().div_ceil(MAX_TILES));
         let tile = |first: u32| {
             let span = first..(first + size).min(total + 1);
-            let [queued, running, failed, canceled] = [&queued, &running, &failed, &progress.canceled].map(|set| set.count_in(span.clone()));
+            let [queued, running, failed, canceled] =
+                [&queued, &running, &failed, &progress.canceled].map(|set| set.count_in(span.clone()));
             let finished = (span.end - first).saturating_sub(queued + running + failed + canceled);
             Tile { first, last: span.end - 1, subtasks: Counts { queued, running, finished, failed, canceled } }
         };
@@ -152,7 +179,13 @@ impl Service {
     }
 
     /// Newest first.
-    pub async fn job_history(&self, caller: &Caller, cluster: &str, id: i64, paging: &Paging) -> Result<Page<JobEvent>> {
+    pub async fn job_history(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        id: i64,
+        paging: &Paging,
+    ) -> Result<Page<JobEvent>> {
         let job = self.permitted_job(caller, Action::ViewJob, cluster, id).await?;
         Ok(self.store.job_events(job.key, paging).await?)
     }
@@ -184,12 +217,19 @@ impl Service {
     /// A job that the site hides from the caller does not exist for them.
     async fn find_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
         let cluster = &self.cluster(cluster)?.name;
-        let job = self.store.job(cluster, id).await?.filter(|job| job.owner_key == caller.person.key || self.sees_all_jobs(caller));
+        let job = self
+            .store
+            .job(cluster, id)
+            .await?
+            .filter(|job| job.owner_key == caller.person.key || self.sees_all_jobs(caller));
         job.ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no job {id}.")))
     }
 
     pub(super) async fn find_task(&self, job: &Job, task: u32) -> Result<TaskProgress> {
-        self.store.task(job.key, task).await?.ok_or_else(|| Error::NotFound(format!("Job {} has no task {task}.", job.id)))
+        self.store
+            .task(job.key, task)
+            .await?
+            .ok_or_else(|| Error::NotFound(format!("Job {} has no task {task}.", job.id)))
     }
 }
 

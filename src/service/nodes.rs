@@ -45,7 +45,13 @@ pub struct Invitation {
 
 impl Service {
     /// With no cluster, those of all clusters.
-    pub async fn nodes(&self, caller: &Caller, cluster: Option<&str>, filter: &NodeFilter, paging: &Paging) -> Result<Page<Node>> {
+    pub async fn nodes(
+        &self,
+        caller: &Caller,
+        cluster: Option<&str>,
+        filter: &NodeFilter,
+        paging: &Paging,
+    ) -> Result<Page<Node>> {
         caller.permit(Action::ViewCluster)?;
         Ok(self.store.nodes(self.cluster_name(cluster)?, filter, paging).await?)
     }
@@ -80,9 +86,17 @@ impl Service {
         let mut write = self.store.write().await?;
         write.add_join_token(&token.secret, &admission).await?;
         let Admission { cluster, state, expires_at, .. } = admission;
-        write.commit_with(permit.audit(format!("Made a token that joins nodes to {cluster} as {state}, until {expires_at:.0}"))).await?;
+        write
+            .commit_with(
+                permit.audit(format!("Made a token that joins nodes to {cluster} as {state}, until {expires_at:.0}")),
+            )
+            .await?;
         let heads: String = self.agent_addresses.iter().map(|address| format!(" --head {address}")).collect();
-        Ok(Invitation { command: format!("nodehouse agent{heads} --join {token}"), token: token.to_string(), expires_at })
+        Ok(Invitation {
+            command: format!("nodehouse agent{heads} --join {token}"),
+            token: token.to_string(),
+            expires_at,
+        })
     }
 
     /// Agents that were turned away lately, newest first.
@@ -122,7 +136,14 @@ impl Service {
         self.command_node(caller, Action::RemoveNode, cluster, name, NodeCommand::Remove).await
     }
 
-    async fn command_node(&self, caller: &Caller, action: Action, cluster: &str, name: &str, command: NodeCommand) -> Result<()> {
+    async fn command_node(
+        &self,
+        caller: &Caller,
+        action: Action,
+        cluster: &str,
+        name: &str,
+        command: NodeCommand,
+    ) -> Result<()> {
         let permit = caller.permit(action)?;
         let node = self.find_node(cluster, name).await?;
         let audit = permit.audit(format!("Node {} of {}: {command}", node.name, node.cluster));
@@ -131,14 +152,21 @@ impl Service {
 
     pub(super) async fn find_node(&self, cluster: &str, name: &str) -> Result<Node> {
         let cluster = &self.cluster(cluster)?.name;
-        self.store.node(cluster, name).await?.ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no node {name:?}.")))
+        self.store
+            .node(cluster, name)
+            .await?
+            .ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no node {name:?}.")))
     }
 }
 
 fn checked_roles(mut roles: Vec<NodeRole>) -> Result<Vec<NodeRole>, Invalid> {
     roles.sort();
     roles.dedup();
-    if roles.is_empty() { Err(Invalid::new("roles", "A node is a compute node, a login node or both.")) } else { Ok(roles) }
+    if roles.is_empty() {
+        Err(Invalid::new("roles", "A node is a compute node, a login node or both."))
+    } else {
+        Ok(roles)
+    }
 }
 
 fn checked_groups(mut groups: Vec<String>) -> Result<Vec<String>, Invalid> {

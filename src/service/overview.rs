@@ -28,19 +28,38 @@ impl Service {
         caller.permit(Action::ViewCluster)?;
         let cluster = self.cluster_name(cluster)?;
         let nodes = self.store.node_tallies(cluster).await?;
-        let serving = nodes.iter().filter(|it| matches!(it.state, NodeState::Online | NodeState::Draining) && it.health != Health::Lost);
+        let serving = nodes
+            .iter()
+            .filter(|it| matches!(it.state, NodeState::Online | NodeState::Draining) && it.health != Health::Lost);
         let (cores, memory_mb) = serving.fold((0, 0), |(cores, memory), it| (cores + it.cores, memory + it.memory_mb));
         let (cores_in_use, memory_in_use_mb) = self.store.held(cluster).await?;
         let mut silent_clusters = Vec::new();
         for name in self.clusters.iter().map(|it| &it.name) {
             let nodes = self.store.node_tallies(Some(name)).await?;
-            let count = |health| nodes.iter().filter(|it| it.health == health && it.state != NodeState::Unapproved).map(|it| it.nodes).sum();
-            if cluster.is_none_or(|wanted| wanted == name) && is_mass_silence(count(Health::Unreachable), count(Health::Ok)) {
+            let count = |health| {
+                nodes
+                    .iter()
+                    .filter(|it| it.health == health && it.state != NodeState::Unapproved)
+                    .map(|it| it.nodes)
+                    .sum()
+            };
+            if cluster.is_none_or(|wanted| wanted == name)
+                && is_mass_silence(count(Health::Unreachable), count(Health::Ok))
+            {
                 silent_clusters.push(name.clone());
             }
         }
         let running_jobs = self.store.count_jobs(cluster, JobState::Running).await?;
         let queued_jobs = self.store.count_jobs(cluster, JobState::Queued).await?;
-        Ok(Overview { cores, cores_in_use, memory_mb, memory_in_use_mb, running_jobs, queued_jobs, nodes, silent_clusters })
+        Ok(Overview {
+            cores,
+            cores_in_use,
+            memory_mb,
+            memory_in_use_mb,
+            running_jobs,
+            queued_jobs,
+            nodes,
+            silent_clusters,
+        })
     }
 }

@@ -30,13 +30,16 @@ pub async fn bind_agent_listener(address: Option<SocketAddr>) -> Result<TcpListe
     let everywhere = [(Ipv6Addr::UNSPECIFIED, AGENT_PORT).into(), (Ipv4Addr::UNSPECIFIED, AGENT_PORT).into()];
     let addresses = address.as_ref().map_or(&everywhere[..], std::slice::from_ref);
     let shown = address.unwrap_or(everywhere[1]);
-    TcpListener::bind(addresses).await.with_context(|| format!("cannot listen for agents on {shown} (the setting agents.listen)"))
+    TcpListener::bind(addresses)
+        .await
+        .with_context(|| format!("cannot listen for agents on {shown} (the setting agents.listen)"))
 }
 
 impl Service {
     /// Takes a new epoch, rebuilds each cluster's queue and begins to accept agents.
     pub async fn start(config: &HeadConfig, agents: TcpListener) -> Result<Arc<Self>> {
-        let directory = config.directory.as_ref().map(|directory| Directory::new(directory, &config.roles)).transpose()?;
+        let directory =
+            config.directory.as_ref().map(|directory| Directory::new(directory, &config.roles)).transpose()?;
         let lock = lock_folder(&config.data_dir).await?;
         let store = Arc::new(Store::open(config.database.url.as_deref(), &config.data_dir).await?.take_epoch().await?);
         first_admin(&store).await?;
@@ -46,16 +49,26 @@ impl Service {
         for cluster in &config.clusters {
             let events = hub.events_of(&cluster.name);
             let backend: Box<dyn Backend> = match cluster.kind {
-                ClusterKind::Builtin => {
-                    Box::new(Builtin::start(&cluster.name, store.clone(), events, settings.subscribe(), &config.agents).await?)
-                }
+                ClusterKind::Builtin => Box::new(
+                    Builtin::start(&cluster.name, store.clone(), events, settings.subscribe(), &config.agents).await?,
+                ),
             };
             clusters.push(Cluster { name: cluster.name.clone(), backend });
         }
         let agent_addresses = agent_addresses(config, agents.local_addr()?);
         let hub = hub.listen(agents)?;
         let (failures, looked_up) = Default::default();
-        let service = Arc::new(Self { store, hub, clusters, directory, settings, agent_addresses, failures, looked_up, _lock: lock });
+        let service = Arc::new(Self {
+            store,
+            hub,
+            clusters,
+            directory,
+            settings,
+            agent_addresses,
+            failures,
+            looked_up,
+            _lock: lock,
+        });
         tokio::spawn(duties::run(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
         Ok(service)
@@ -75,7 +88,11 @@ impl Service {
 /// Like [`Service::admin_link`], from another process. The head may be running or not.
 pub async fn admin_link(config: &HeadConfig) -> Result<String> {
     let is_there = config.database.url.is_some() || config.data_dir.join("state.sqlite").try_exists().unwrap_or(true);
-    ensure!(is_there, "no head has run in {} yet; start it first, or name its folder or its settings", config.data_dir.display());
+    ensure!(
+        is_there,
+        "no head has run in {} yet; start it first, or name its folder or its settings",
+        config.data_dir.display()
+    );
     issue_link(&Store::open(config.database.url.as_deref(), &config.data_dir).await?).await
 }
 
@@ -83,7 +100,9 @@ async fn issue_link(store: &Store) -> Result<String> {
     let admin = first_admin(store).await?;
     let secret = secret::generate();
     let mut write = store.write().await?;
-    write.add_credential(CredentialKind::Link, admin.person.key, "", &secret, Some(Timestamp::now() + LINK_LIFE)).await?;
+    write
+        .add_credential(CredentialKind::Link, admin.person.key, "", &secret, Some(Timestamp::now() + LINK_LIFE))
+        .await?;
     write.trim_credentials(CredentialKind::Link, admin.person.key, 5).await?;
     write.commit_with(admin.permit(Action::ChangePerson)?.audit("Made a one-time sign-in link")).await?;
     Ok(secret)

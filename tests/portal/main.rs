@@ -4,19 +4,19 @@ mod api;
 #[cfg(feature = "lab")]
 mod browser;
 mod cli;
+mod crashes;
 #[cfg(feature = "lab")]
 mod directory;
 mod files;
 mod harness;
 #[cfg(feature = "lab")]
 mod isolation;
-mod pages;
-mod roles;
-mod scripts;
-mod running;
-mod sign_in;
-mod shells;
-mod up;
-mod crashes;
 mod nodes;
+mod pages;
 mod queue;
+mod roles;
+mod running;
+mod scripts;
+mod shells;
+mod sign_in;
+mod up;

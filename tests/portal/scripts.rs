@@ -18,7 +18,8 @@ async fn a_script_is_checked_with_no_portal() {
     sandbox.write("run.sh", format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let report = run(sandbox.nodehouse(&["job", "check", "run.sh", "--json"]), "").await.ok();
     let report: Value = serde_json::from_str(&report).unwrap();
-    let facts = ["name", "time_limit_seconds", "memory_mb", "memory_per_core_mb", "subtasks"].map(|key| report.get(key));
+    let facts =
+        ["name", "time_limit_seconds", "memory_mb", "memory_per_core_mb", "subtasks"].map(|key| report.get(key));
     assert_eq!(json!(facts), json!(["wing", 120, null, 2048, 6]));
     assert_contains(report["warnings"][0].as_str().unwrap(), "Line 6: #SBATCH is ignored after the first command");
     assert_contains(report["warnings"][1].as_str().unwrap(), "Line 4: --image is an unknown option");
@@ -36,7 +37,8 @@ async fn an_array_runs_with_slurms_variables_and_file_names() {
     let folder = portal.sandbox.shared_folder("work");
     let options = "-J wing -A aero -c 2 --mem=200M\n--array=3,7-8%1 -o %x_%A_%2a.%N.%u --mail-type=END";
     let body = "mkdir only-one || exit; env | grep ^SLURM | sort; sleep 0.1; rmdir only-one";
-    let answer = portal.admin.post(&cluster("/jobs"), json!({"script": script(options, body), "work_dir": folder})).await.ok();
+    let answer =
+        portal.admin.post(&cluster("/jobs"), json!({"script": script(options, body), "work_dir": folder})).await.ok();
     let warning = "The built-in scheduler ignores --mail-type (line 3).";
     assert_eq!(answer["warnings"], json!([warning]));
     let job = portal.admin.job(1);
@@ -88,7 +90,8 @@ async fn a_refusal_points_at_the_line_and_a_copy_obeys_a_changed_header() {
         ("--gpus=1", "Line 2, --gpus: the built-in scheduler hands out no GPUs"),
     ];
     for (options, detail) in cases {
-        let problem = portal.admin.post(&cluster("/jobs"), json!({"script": script(options, "true")})).await.expect(422);
+        let problem =
+            portal.admin.post(&cluster("/jobs"), json!({"script": script(options, "true")})).await.expect(422);
         assert_contains(&problem, detail);
         assert_contains(&problem, r#""field":"script""#);
     }
@@ -115,7 +118,8 @@ async fn a_refusal_points_at_the_line_and_a_copy_obeys_a_changed_header() {
 async fn the_time_limit_of_an_array_holds_for_each_run() {
     let mut portal = Portal::serve().start().await;
     let folder = portal.sandbox.shared_folder("work");
-    let body = "[ $SLURM_ARRAY_TASK_ID = 2 ] && { ! kill -0 $(cat pid) || grep -q 'State:.Z' /proc/$(cat pid)/status; exit; }
+    let body =
+        "[ $SLURM_ARRAY_TASK_ID = 2 ] && { ! kill -0 $(cat pid) || grep -q 'State:.Z' /proc/$(cat pid)/status; exit; }
         setsid sleep 600 & echo $! >pid; trap 'exit 0' TERM; wait";
     let job = portal.admin.submit(json!({"script": script("-a 1-2%1 -t 1", body), "work_dir": folder})).await;
     let shorter = r#"UPDATE job_specs SET json = replace(json, '"time_limit_seconds":60', '"time_limit_seconds":4')"#;

@@ -63,7 +63,7 @@ impl Cluster {
                 (Fate::Broken(format!("The job ran out of memory at {memory} on {name}. Ask for more.")), None)
             }
             Ending::KeeperDied { .. } => {
-                let why = format!("The job's keeper on {name} was killed. Leave the process \"nodehouse\" alone.");
+                let why = format!("The job's keeper on {name} was killed. Leave the process nh-keeper alone.");
                 (Fate::Broken(why), None)
             }
             Ending::Refused(why) => {

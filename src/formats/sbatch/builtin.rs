@@ -166,7 +166,8 @@ impl Script {
             ]
         });
         let names = [("JOB_ACCOUNT", Some(&job.project)), ("JOB_PARTITION", job.node_groups.first())];
-        let names = names.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?.clone())));
+        let names =
+            names.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?.clone())));
         let numbers = numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string())));
         let all = numbers.chain(array.into_iter().flatten()).chain(names);
         all.map(|(name, value)| (format!("SLURM_{name}"), value)).collect()

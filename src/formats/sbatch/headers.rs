@@ -103,7 +103,9 @@ impl Headers {
 
         self.settle("name", &mut job.name, |script| script.value("job-name").map(String::from));
         self.settle("project", &mut job.project, |script| script.value("account").map(String::from));
-        self.settle("node_groups", &mut job.node_groups, |script| Some(script.node_groups()).filter(|it| !it.is_empty()));
+        self.settle("node_groups", &mut job.node_groups, |script| {
+            Some(script.node_groups()).filter(|it| !it.is_empty())
+        });
         for (index, header) in self.tasks.iter_mut().enumerate().filter(|(_, header)| header.script.is_batch()) {
             header.warnings.extend(header.script.builtin_warnings());
             header.warnings.extend(header.script.fill(job, index, user, site));
@@ -118,7 +120,8 @@ impl Headers {
     /// Lays a refusal of a field to the line that filled it.
     pub fn blame(&self, fault: Invalid) -> Invalid {
         let in_task = fault.field.strip_prefix("tasks[").and_then(|rest| rest.split_once("]."));
-        let (task, field) = in_task.map_or((None, &*fault.field), |(index, field)| (index.parse::<usize>().ok(), field));
+        let (task, field) =
+            in_task.map_or((None, &*fault.field), |(index, field)| (index.parse::<usize>().ok(), field));
         let field = field.split('.').next().unwrap_or(field);
         let options = FIELDS.iter().filter(|(name, _)| *name == field).flat_map(|(_, options)| *options);
         for (index, header) in self.tasks.iter().enumerate().filter(|(index, _)| task.is_none_or(|it| it == *index)) {

@@ -47,7 +47,9 @@ impl Header {
         let remarks = remarks.into_iter().filter(|(lines, _)| !lines.is_empty());
         header.warnings.extend(remarks.map(|(lines, remark)| format!("{}: {remark}", listed(&lines))));
         if !header.words.is_empty() && !script.trim_start().starts_with("#!") {
-            header.warnings.push("Line 1: Slurm refuses a script that does not begin with #!, as in #!/bin/bash.".into());
+            header
+                .warnings
+                .push("Line 1: Slurm refuses a script that does not begin with #!, as in #!/bin/bash.".into());
         }
         header
     }

@@ -118,7 +118,8 @@ impl Parsed {
     /// A name may be cut short, as long as only one option begins so.
     fn long(&mut self, line: u32, text: &str, words: &mut Words) -> Result<(), String> {
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        let mut matches: Vec<_> = KNOWN.iter().filter(|known| !name.is_empty() && known.name.starts_with(name)).collect();
+        let mut matches: Vec<_> =
+            KNOWN.iter().filter(|known| !name.is_empty() && known.name.starts_with(name)).collect();
         if let Some(exact) = matches.iter().find(|known| known.name == name) {
             matches = vec![exact];
         }

@@ -169,9 +169,13 @@ fn file_patterns_become_placeholders() {
 
 #[test]
 fn a_header_fills_in_the_job() {
-    let job = honoured("-J wing -A aero -p Big -C ib&ssd\n-t 90 -n 2 -c 3 --mem-per-cpu=1G\n-D cases -e %x.err --no-requeue");
+    let job =
+        honoured("-J wing -A aero -p Big -C ib&ssd\n-t 90 -n 2 -c 3 --mem-per-cpu=1G\n-D cases -e %x.err --no-requeue");
     let task = job.task(0);
-    assert_eq!([&job.name, &job.project, &task.work_dir, &task.stdout, &task.stderr], ["wing", "aero", "cases", "", "wing.err"]);
+    assert_eq!(
+        [&job.name, &job.project, &task.work_dir, &task.stdout, &task.stderr],
+        ["wing", "aero", "cases", "", "wing.err"]
+    );
     assert_eq!(job.node_groups, ["big", "ib", "ssd"]);
     assert_eq!((job.time_limit_seconds, job.needs(0), task.rerunnable), (Some(5400), (6, Some(6144)), false));
     assert!(honoured("--no-requeue --requeue").task(0).rerunnable);
@@ -182,14 +186,18 @@ fn a_header_fills_in_the_job() {
 #[test]
 fn what_is_stated_outside_the_script_wins_and_the_sites_defaults_come_last() {
     let site = Settings { default_cores: 2, default_time_limit_seconds: Some(60), ..Settings::default() };
-    let text = script("-J wing -A aero -p big -t 90 -c 8 --mem-per-cpu=100 -D cases -o %x -a 1-9%2 --export=ALL,A=1,B=2");
+    let text =
+        script("-J wing -A aero -p big -t 90 -c 8 --mem-per-cpu=100 -D cases -o %x -a 1-9%2 --export=ALL,A=1,B=2");
     let stated = json!({
         "name": "tail", "project": "own", "node_groups": ["small"], "time_limit_seconds": 30, "cores": 3, "work_dir": "/w",
         "env": {"A": "0"}, "tasks": [{"script": text, "sweep": {"start": 4, "end": 5}}],
     });
     let (job, _) = honoured_at(&site, stated).unwrap();
     let task = job.task(0);
-    assert_eq!([&job.name, &job.project, &job.node_groups[0], &task.work_dir, &task.stdout], ["tail", "own", "small", "/w", "tail"]);
+    assert_eq!(
+        [&job.name, &job.project, &job.node_groups[0], &task.work_dir, &task.stdout],
+        ["tail", "own", "small", "/w", "tail"]
+    );
     assert_eq!((job.time_limit_seconds, task.time_limit_seconds(), job.max_cores), (Some(30), None, None));
     assert_eq!((job.needs(0), job.subtasks(), json!(task.env)), ((3, Some(300)), 2, json!({"B": "2"})));
     assert_eq!(task.batch.unwrap().env["SLURM_CPUS_PER_TASK"], "3");
@@ -199,7 +207,10 @@ fn what_is_stated_outside_the_script_wins_and_the_sites_defaults_come_last() {
     assert_eq!((plain.needs(0), plain.time_limit_seconds), ((2, Some(200)), Some(60)));
     assert!(at_site("-t unlimited").time_limit_seconds > Some(365 * 86400));
     let array = at_site("-t 90 -a 1-9%3");
-    assert_eq!((array.time_limit_seconds, array.task(0).time_limit_seconds(), array.max_cores), (None, Some(5400), Some(6)));
+    assert_eq!(
+        (array.time_limit_seconds, array.task(0).time_limit_seconds(), array.max_cores),
+        (None, Some(5400), Some(6))
+    );
 }
 
 #[test]
