@@ -77,7 +77,9 @@ async fn shell_of(portal: &Portal) -> impl Terminal + use<> {
     let id = portal.admin.post(SHELLS, json!({})).await.ok()["id"].as_str().unwrap().to_owned();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(portal.ca().unwrap()).unwrap()).unwrap();
-    let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config =
+        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
     let tls = rustls::ClientConnection::new(Arc::new(config), ServerName::from(portal.web_address.ip())).unwrap();
     let tcp = std::net::TcpStream::connect(portal.web_address).unwrap();
     tcp.set_nodelay(true).unwrap();

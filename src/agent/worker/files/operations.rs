@@ -170,9 +170,6 @@ fn prepare(scope: &Scope, work: FileWork) -> Result<Work> {
         sources.push(scope.tally.add(1, 0).and(spot).and_then(found).doing("find", &path)?);
     }
     let refused = |message| Fault { kind: FaultKind::Other, message };
-    let for_each = |sources: Vec<Spot>, one: Box<dyn Fn(&Scope, &Spot) -> Result<()> + Send>| -> Work {
-        Box::new(move |scope| sources.iter().try_for_each(|spot| scope.tally.tolerate(one(scope, spot)).map(drop)))
-    };
     let is_move = matches!(work, FileWork::Move { .. });
     Ok(match work {
         FileWork::Copy { to, if_taken, .. } | FileWork::Move { to, if_taken, .. } => {
@@ -181,10 +178,10 @@ fn prepare(scope: &Scope, work: FileWork) -> Result<Work> {
                 Transfer { tally: &scope.tally, is_move, if_taken }.plan(scope, &sources, &scope.resolve(&to))?;
             Box::new(move |scope| Transfer { tally: &scope.tally, is_move, if_taken }.run(&pairs))
         }
-        FileWork::Delete { .. } => for_each(sources, Box::new(|scope, spot| tree::delete(&scope.tally, spot, 0))),
+        FileWork::Delete { .. } => for_each(sources, |scope, spot| tree::delete(&scope.tally, spot, 0)),
         FileWork::Chmod { mode, recursive, .. } => {
             let change: ModeChange = mode.parse().map_err(refused)?;
-            for_each(sources, Box::new(move |scope, spot| tree::chmod(&scope.tally, spot, &change, recursive)))
+            for_each(sources, move |scope, spot| tree::chmod(&scope.tally, spot, &change, recursive))
         }
         FileWork::Pack { to, .. } => {
             let (format, path) =
@@ -204,4 +201,8 @@ fn prepare(scope: &Scope, work: FileWork) -> Result<Work> {
             })
         }
     })
+}
+
+fn for_each(sources: Vec<Spot>, one: impl Fn(&Scope, &Spot) -> Result<()> + Send + 'static) -> Work {
+    Box::new(move |scope| sources.iter().try_for_each(|spot| scope.tally.tolerate(one(scope, spot)).map(drop)))
 }
