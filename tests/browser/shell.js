@@ -65,6 +65,8 @@ async function copyingAndLinks(page) {
     await page.keyboard.press('Enter');
   }
   await enter(page, `clear; echo ${given.url}/$(echo healthz)`, '/healthz');
+  // Drawing the prompt would take the link from under the pointer.
+  await see(screen(page), 'ready$');
   const [opened] = await Promise.all([page.context().waitForEvent('page'), clickOn(page, `${given.url}/healthz`)]);
   await see(opened, 'ok');
   await opened.close();

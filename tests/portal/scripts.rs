@@ -121,7 +121,8 @@ async fn the_time_limit_of_an_array_holds_for_each_run() {
     let body =
         "[ $SLURM_ARRAY_TASK_ID = 2 ] && { ! kill -0 $(cat pid) || grep -q 'State:.Z' /proc/$(cat pid)/status; exit; }
         setsid sleep 600 & echo $! >pid; trap 'exit 0' TERM; wait";
-    let job = portal.admin.submit(json!({"script": script("-a 1-2%1 -t 1", body), "work_dir": folder})).await;
+    let spec = json!({"script": script("-a 1-2%1 -t 1", body), "work_dir": folder});
+    let job = portal.user("user1").await.submit(spec).await;
     let shorter = r#"UPDATE job_specs SET json = replace(json, '"time_limit_seconds":60', '"time_limit_seconds":4')"#;
     assert_eq!(portal.sql(shorter).await, 1);
     portal.restart().await;
