@@ -49,6 +49,8 @@ async function basics(page) {
 
 async function clickOn(page, text, clickCount = 1) {
   const { x, y, height } = await screen(page).getByText(text).last().boundingBox();
+  // xterm.js looks for links only when the pointer comes to another row.
+  await page.mouse.move(x + 12, y + 5 * height);
   await page.mouse.move(x + 12, y + height / 2, { steps: 3 });
   if (text.startsWith('http')) await pane(page).locator('.xterm-cursor-pointer').waitFor();
   await page.mouse.click(x + 12, y + height / 2, { clickCount });
@@ -158,7 +160,7 @@ async function someoneElse(page, url) {
   await press(page, 'Close tab');
   await excusing(/status of 403/, async () => {
     await page.goto(`/shell?job=${given.job}`);
-    await see(page, 'only they can open a shell in it');
+    await see(page, 'can open a shell in it');
   });
   await check(page, 'shell-refused');
   // A page of another site links to a shell.

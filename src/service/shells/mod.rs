@@ -16,6 +16,7 @@ use crate::link::shell::{Opening, ShellRequest};
 use crate::link::streams::{Purpose, Stream};
 use crate::link::worker::{Fault, FaultKind};
 use crate::link::{Lane, frame, secret};
+use crate::model::job::Job;
 use crate::model::node::{Node, NodeRole, NodeState};
 use crate::model::shell::{Shell, Size};
 use crate::model::{AllocationKey, Invalid, NodeKey, shorten};
@@ -125,13 +126,15 @@ impl Service {
         id: i64,
         named: Option<Node>,
     ) -> Result<(Node, Option<AllocationKey>, String)> {
-        let job = self.permitted_job(caller, Action::ViewJob, cluster, id).await?;
-        if job.owner_key != caller.person.key || Some(&job.account) != caller.person.account.as_ref() {
-            return Err(Error::Forbidden(format!(
-                "Job {id} runs as {}, and only they can open a shell in it.",
-                job.account
-            )));
-        }
+        let is_own =
+            |job: &Job| job.owner_key == caller.person.key && Some(&job.account) == caller.person.account.as_ref();
+        let job = match self.permitted_job(caller, Action::ViewJob, cluster, id).await {
+            Ok(job) if is_own(&job) => job,
+            Ok(_) | Err(Error::Forbidden(_)) => {
+                return Err(Error::Forbidden(format!("Only the owner of job {id} can open a shell in it.")));
+            }
+            Err(error) => return Err(error),
+        };
         let mut places = self.store.places_of(job.key).await?;
         places.retain(|(node, _)| named.as_ref().is_none_or(|named| named.key == *node));
         let place = places.iter().find(|(node, _)| self.hub.is_connected(*node)).or(places.first());

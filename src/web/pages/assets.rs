@@ -14,7 +14,9 @@ use crate::web::request::Path;
 struct Static;
 
 pub fn routes() -> Router<Portal> {
-    Router::new().route("/static/{*path}", get(file))
+    // Browsers ask for this when they show something other than a page, such as a job's raw output.
+    let icon = |headers| file(Path("icon.svg".into()), headers);
+    Router::new().route("/static/{*path}", get(file)).route("/favicon.ico", get(icon))
 }
 
 /// Browsers keep a copy but ask each time, so that an upgrade never mixes old files with new pages.
