@@ -9,6 +9,7 @@ mod jobs;
 mod measure;
 mod openssh;
 mod shells;
+mod slurm;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -24,4 +25,5 @@ async fn main() {
     }
     run![jobs::sweep, jobs::submission, jobs::idle, shells::echo, shells::memory];
     run![files::transfer, files::listing, files::memory];
+    run![slurm::list, slurm::tabs, slurm::poller];
 }

@@ -86,6 +86,9 @@ CREATE TABLE nodes (
     memory_mb BIGINT NOT NULL,
     facts TEXT NOT NULL,
     reading TEXT NOT NULL,
+    -- As its scheduler says. If null, the sums of its allocations.
+    held_cores BIGINT,
+    held_memory_mb BIGINT,
     joined_at BIGINT NOT NULL,
     seen_at BIGINT NOT NULL
 );
@@ -97,7 +100,10 @@ CREATE TABLE jobs (
     cluster TEXT NOT NULL,
     id BIGINT NOT NULL,
     name TEXT NOT NULL,
-    owner_key BIGINT NOT NULL REFERENCES people,
+    -- Null for a job that was submitted outside the portal.
+    owner_key BIGINT REFERENCES people,
+    -- The owner's key, or else @ and the OS account, so that one index finds all of a person's jobs.
+    belongs_to TEXT NOT NULL,
     owner TEXT NOT NULL,
     account TEXT NOT NULL,
     project TEXT NOT NULL,
@@ -119,15 +125,23 @@ CREATE TABLE jobs (
     core_ms BIGINT NOT NULL,
     peak_memory_mb BIGINT NOT NULL,
     held_memory_mb BIGINT NOT NULL,
+    facts TEXT NOT NULL,
     started_at BIGINT,
     ended_at BIGINT,
     -- JSON that only the job's backend reads.
     backend_state TEXT NOT NULL
 );
 CREATE INDEX jobs_by_id ON jobs (cluster, id, key);
-CREATE INDEX jobs_by_owner ON jobs (owner_key, key);
-CREATE INDEX jobs_by_state ON jobs (state, key);
+CREATE INDEX jobs_by_cluster ON jobs (cluster, key);
+CREATE INDEX jobs_by_owner ON jobs (belongs_to, key);
+CREATE INDEX jobs_by_state ON jobs (state, key, cluster);
 CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (owner_key, idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+-- In Slurm each task is a job, with an id of its own.
+CREATE TABLE other_job_ids (id BIGINT NOT NULL, job_key BIGINT NOT NULL REFERENCES jobs, PRIMARY KEY (id, job_key));
+
+-- Those that a scheduler has been sent, and has not answered yet.
+CREATE TABLE open_submissions (token TEXT PRIMARY KEY, cluster TEXT NOT NULL, json TEXT NOT NULL);
 
 CREATE TABLE job_specs (job_key BIGINT PRIMARY KEY REFERENCES jobs, json TEXT NOT NULL);
 
@@ -148,6 +162,9 @@ CREATE TABLE tasks (
     -- Subtasks with no attempt that counts, as ranges: 1-5,9.
     queued TEXT NOT NULL,
     canceled TEXT NOT NULL,
+    unknown TEXT NOT NULL,
+    -- A sweep's values as ranges, where the scheduler and not the job's description says what they are.
+    ranges TEXT NOT NULL,
     PRIMARY KEY (job_key, number)
 );
 
@@ -169,6 +186,8 @@ CREATE TABLE attempts (
     cpu_ms BIGINT NOT NULL,
     peak_memory_kb BIGINT NOT NULL,
     output_bytes BIGINT NOT NULL,
+    stdout TEXT NOT NULL,
+    stderr TEXT NOT NULL,
     PRIMARY KEY (job_key, task, subtask, grant_key)
 );
 CREATE INDEX attempts_of_note ON attempts (job_key, task, state, subtask) WHERE state <> 'finished';

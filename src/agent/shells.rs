@@ -85,7 +85,7 @@ fn forget(socket: &Path) {
 }
 
 async fn open(agent: &Agent, opening: Opening) -> Result<(), Fault> {
-    let Opening { id, account, folder, size, allocation, remote_host, unattended_seconds } = opening;
+    let Opening { id, account, folder, size, allocation, through, remote_host, unattended_seconds } = opening;
     let (path, node) = (socket_of(agent, &id)?, agent.name());
     let spawn = || {
         list(agent)?;
@@ -97,7 +97,7 @@ async fn open(agent: &Agent, opening: Opening) -> Result<(), Fault> {
 
     let variables = vec![("NODEHOUSE_SOCKET".into(), os_text::encode(&agent.socket))];
     let pam_service = agent.shells.pam_service.clone();
-    let mut charter = Charter { folder, size, variables, pam_service, remote_host, unattended_seconds };
+    let mut charter = Charter { folder, size, variables, through, pam_service, remote_host, unattended_seconds };
     let mut cgroup = None;
     if let Some(key) = allocation {
         let admitted = agent.allocations.admit(key, launcher.id).await;

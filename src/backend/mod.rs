@@ -5,28 +5,69 @@
 //! effect and its audit record are committed.
 
 pub mod builtin;
+pub mod slurm;
 
 use std::fmt;
 
 use futures_util::future::BoxFuture;
 
+use crate::model::cluster::{ClusterStatus, Feature, JobChoices, Privacy};
+use crate::model::command::{JobCommand, JobPart};
 use crate::model::job::Job;
-use crate::model::node::NodeChange;
+use crate::model::node::{Node, NodeChange};
 use crate::model::person::{AuditRecord, Person};
 use crate::model::spec::JobSpec;
-use crate::model::{Invalid, JobKey, NodeKey};
+use crate::model::{Invalid, NodeKey};
+use crate::store::Store;
 
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 pub trait Backend: Send + Sync {
+    /// It is given no job and no command that needs another.
+    fn features(&self) -> &'static [Feature];
     fn submit(&self, submission: Submission) -> Reply<'_, Job>;
-    /// Whether its scheduler reads a script's `#SBATCH` lines itself. If not, they are in the job that it is given.
-    fn reads_headers(&self) -> bool {
-        true
-    }
-    fn cancel(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()>;
-    fn requeue(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()>;
+    fn command_job(&self, order: JobOrder) -> Reply<'_, ()>;
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()>;
+
+    fn status(&self) -> ClusterStatus {
+        ClusterStatus::default()
+    }
+
+    fn privacy(&self) -> Privacy {
+        Privacy::default()
+    }
+
+    fn choices<'a>(&'a self, _account: &'a str) -> Reply<'a, JobChoices> {
+        Box::pin(async { Ok(JobChoices::default()) })
+    }
+
+    /// What its scheduler would be sent for each task, if that is a text.
+    fn scripts(&self, _spec: &JobSpec) -> Result<Vec<String>, Invalid> {
+        Ok(Vec::new())
+    }
+
+    /// None if a shell enters a job through the agent of a node that it runs on.
+    fn entrance<'a>(&'a self, _job: &'a Job, _node: Option<&'a str>) -> Reply<'a, Option<Entrance>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+pub struct JobOrder {
+    pub job: Job,
+    pub command: JobCommand,
+    pub part: JobPart,
+    /// Whether its giver may do this to anyone's job.
+    pub by_operator: bool,
+    pub audit: AuditRecord,
+}
+
+/// The way from a login node into a running job.
+pub struct Entrance {
+    pub login_node: Node,
+    /// Where it leads.
+    pub node: String,
+    /// The command that is put before the login shell.
+    pub through: Vec<String>,
 }
 
 pub struct Submission {
@@ -39,6 +80,22 @@ pub struct Submission {
     pub idempotency_key: Option<String>,
     /// The backend writes its message, once the job has an id.
     pub audit: AuditRecord,
+}
+
+impl Submission {
+    /// The job that the same idempotency key made before.
+    async fn earlier(&self, store: &Store, cluster: &str) -> anyhow::Result<Option<Result<Job, Error>>> {
+        let Some(key) = &self.idempotency_key else { return Ok(None) };
+        let Some(job) = store.job_with_idempotency_key(self.owner.key, key).await? else { return Ok(None) };
+        // The site's defaults and the caller's environment may have changed since.
+        let essence = |spec: &JobSpec| {
+            let tasks = spec.tasks.iter().map(|task| (task.command.clone(), task.script.clone(), task.sweep));
+            (spec.name.clone(), spec.work_dir.clone(), spec.env.clone(), tasks.collect::<Vec<_>>())
+        };
+        let is_same = job.cluster == cluster && essence(&store.job_spec(job.key).await?) == essence(&self.spec);
+        let clash = format!("This Idempotency-Key made job {}, which is a different one. Use a new key.", job.id);
+        Ok(Some(if is_same { Ok(job) } else { Err(Error::Conflict(clash)) }))
+    }
 }
 
 pub enum NodeCommand {

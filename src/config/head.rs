@@ -9,6 +9,8 @@ use serde::Deserialize;
 
 use super::directory::{DirectoryConfig, RoleGroups};
 use crate::model::check_name;
+use crate::model::cluster::ClusterKind;
+use crate::model::spec::Environment;
 
 pub const AGENT_PORT: u16 = 7412;
 
@@ -54,19 +56,63 @@ pub struct DatabaseConfig {
     pub url: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// All but `name` and `kind` are for Slurm.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct ClusterConfig {
     pub name: String,
-    #[serde(default)]
     pub kind: ClusterKind,
+    /// The OS account that watches the cluster, and acts for operators.
+    pub account: String,
+    /// Where the login nodes have Slurm's commands, as in `PATH`.
+    pub path: Option<String>,
+    pub env: Environment,
+    pub poll_interval: SignedDuration,
+    pub history_days: u32,
+    /// Under `up --slurm`, only that account's history is read.
+    #[serde(skip)]
+    pub is_personal: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ClusterKind {
-    #[default]
-    Builtin,
+impl Default for ClusterConfig {
+    fn default() -> Self {
+        Self {
+            name: "main".into(),
+            kind: ClusterKind::Builtin,
+            account: String::new(),
+            path: None,
+            env: Environment::new(),
+            poll_interval: SignedDuration::from_secs(5),
+            history_days: 7,
+            is_personal: false,
+        }
+    }
+}
+
+impl ClusterConfig {
+    fn check(&self) -> anyhow::Result<()> {
+        let Self { name, kind, account, .. } = self;
+        check_name("name", name).context("cluster.name")?;
+        ensure!(
+            name != "default",
+            "cluster.name: \"default\" always stands for the first cluster; choose another name"
+        );
+        match kind {
+            ClusterKind::Builtin => ensure!(
+                *self == Self { name: name.clone(), ..Self::default() },
+                "cluster {name} has settings that only Slurm takes; add kind = \"slurm\", or take them out"
+            ),
+            ClusterKind::Slurm => {
+                ensure!(
+                    !account.is_empty(),
+                    "cluster.account is missing for {name}: the OS account that watches Slurm"
+                );
+                let range = SignedDuration::from_millis(100)..=SignedDuration::from_mins(10);
+                ensure!(range.contains(&self.poll_interval), "cluster.poll_interval must be between 100ms and 10m");
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Default for HeadConfig {
@@ -78,7 +124,7 @@ impl Default for HeadConfig {
             database: DatabaseConfig::default(),
             directory: None,
             roles: RoleGroups::default(),
-            clusters: vec![ClusterConfig { name: "main".into(), kind: ClusterKind::Builtin }],
+            clusters: vec![ClusterConfig::default()],
         }
     }
 }
@@ -126,12 +172,8 @@ impl HeadConfig {
             "agents.lost_after must be at least agents.unreachable_after"
         );
         ensure!(!self.clusters.is_empty(), "name at least one [[cluster]], or leave the setting out");
-        for (position, ClusterConfig { name, .. }) in self.clusters.iter().enumerate() {
-            check_name("name", name).context("cluster.name")?;
-            ensure!(
-                name != "default",
-                "cluster.name: \"default\" always stands for the first cluster; choose another name"
-            );
+        for (position, cluster @ ClusterConfig { name, .. }) in self.clusters.iter().enumerate() {
+            cluster.check()?;
             ensure!(
                 self.clusters[..position].iter().all(|other| other.name != *name),
                 "two clusters are named {name:?}"

@@ -98,6 +98,8 @@ mod tests {
             ("directory = { url = 'ldap.example.org', base_dn = 'dc=org' }", "directory.url"),
             ("directory = { url = 'ldaps://example.org', base_dn = 'dc=org', bind_dn = 'cn=a' }", "bind_password_file"),
             ("cluster = [{ name = 'a' }, { name = 'a' }]", "two clusters"),
+            ("cluster = [{ name = 'a', kind = 'slurm' }]", "cluster.account"),
+            ("cluster = [{ name = 'a', account = 'slurm' }]", "only Slurm takes"),
         ] {
             let error = format!("{:#}", load(folder.path(), "head.toml", text).unwrap_err());
             assert!(error.contains(expected), "{error}");

@@ -106,7 +106,7 @@ impl Hub {
             seen_at: now,
         };
         let mut write = self.store.write().await?;
-        let Some(key) = write.add_node(&node, public_key).await? else {
+        let Some(key) = write.add_node(&node, Some(public_key)).await? else {
             return Ok(Err(format!("A node named {name} exists. Remove it first, or choose another with --name.")));
         };
         let message = format!("Node {name} of {}: joined as {}", node.cluster, node.state);

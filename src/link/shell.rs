@@ -42,6 +42,8 @@ pub struct Opening {
     pub size: Size,
     /// The shell runs within its limits, and ends with it.
     pub allocation: Option<AllocationKey>,
+    /// A program and its arguments, which run the login shell somewhere else.
+    pub through: Vec<String>,
     /// Where the person is, for PAM.
     pub remote_host: String,
     /// The shell ends after this long with no viewer and no output.

@@ -3,6 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::spec::Environment;
+
+/// Of a program that is run.
+pub const MAX_OUTPUT_BYTES: u64 = 512 << 20;
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -15,6 +20,39 @@ pub enum Request {
         length: u64,
     },
     Files(super::files::FileRequest),
+    /// Answered by [`Ran`] and the program's output.
+    Run(Run),
+    /// Answered by what a job starts from: the given environment, or else the account's login environment.
+    Environment {
+        given: Option<Environment>,
+    },
+}
+
+/// All texts are [`crate::model::os_text`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub program: String,
+    /// Where the program is looked for. It is not passed on.
+    pub path: Option<String>,
+    pub args: Vec<String>,
+    pub env: Environment,
+    pub folder: String,
+    pub input: String,
+    /// Once its error output has held this text so many times, it is killed, and counts as having exited with 0.
+    pub enough: Option<(String, usize)>,
+    /// It is killed after this.
+    pub patience_ms: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ran {
+    /// None if it was killed.
+    pub code: Option<i32>,
+    /// The start of its error output.
+    pub errors: String,
+    /// Of the output that follows.
+    pub length: u64,
+    pub is_cut: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

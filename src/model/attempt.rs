@@ -89,4 +89,8 @@ pub struct Attempt {
     pub peak_memory_kb: u64,
     /// How much it wrote for the portal to keep. Known once it has ended.
     pub output_bytes: u64,
+    /// The file of its output, where the scheduler names it. Otherwise the task does.
+    pub stdout: String,
+    /// Likewise, if its error output has a file of its own.
+    pub stderr: String,
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::person::Person;
 use super::priority::Priority;
 use super::spec::TaskSpec;
 use super::{JobKey, PersonKey, words};
@@ -17,12 +18,14 @@ words! {
         Finished = "finished",
         Failed = "failed",
         Canceled = "canceled",
+        /// Its scheduler lists it no longer, and has not said how it ended.
+        Unknown = "unknown",
     }
 }
 
 impl JobState {
     pub fn has_ended(self) -> bool {
-        matches!(self, Self::Finished | Self::Failed | Self::Canceled)
+        matches!(self, Self::Finished | Self::Failed | Self::Canceled | Self::Unknown)
     }
 
     /// A job that finished has nothing left to run again; it can be cloned instead.
@@ -39,11 +42,12 @@ pub struct Counts {
     pub finished: u32,
     pub failed: u32,
     pub canceled: u32,
+    pub unknown: u32,
 }
 
 impl Counts {
     pub fn ended(&self) -> u32 {
-        self.finished + self.failed + self.canceled
+        self.finished + self.failed + self.canceled + self.unknown
     }
 
     pub fn total(&self) -> u32 {
@@ -58,6 +62,8 @@ impl Counts {
             JobState::Running
         } else if self.failed > 0 {
             JobState::Failed
+        } else if self.unknown > 0 {
+            JobState::Unknown
         } else if self.canceled > 0 {
             JobState::Canceled
         } else {
@@ -74,6 +80,7 @@ impl std::iter::Sum for Counts {
             finished: sum.finished + part.finished,
             failed: sum.failed + part.failed,
             canceled: sum.canceled + part.canceled,
+            unknown: sum.unknown + part.unknown,
         })
     }
 }
@@ -82,8 +89,9 @@ impl std::iter::Sum for Counts {
 pub struct Job {
     #[serde(skip)]
     pub key: JobKey,
+    /// None for a job that was submitted outside the portal. It belongs to whoever has its OS account.
     #[serde(skip)]
-    pub owner_key: PersonKey,
+    pub owner_key: Option<PersonKey>,
     pub cluster: String,
     pub id: i64,
     pub name: String,
@@ -106,6 +114,8 @@ pub struct Job {
     /// Where it has run, as a host list.
     pub nodes: String,
     pub usage: JobUsage,
+    #[serde(flatten)]
+    pub facts: JobFacts,
     #[schema(value_type = String, format = DateTime)]
     pub submitted_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -114,7 +124,56 @@ pub struct Job {
     pub ended_at: Option<Timestamp>,
 }
 
+/// What only some schedulers say of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct JobFacts {
+    pub partition: String,
+    pub qos: String,
+    /// For its largest run.
+    pub gpus: u32,
+    /// Whether some of it is held, and does not start until it is released.
+    pub held: bool,
+    /// The scheduler's forecast for what waits.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expected_start_at: Option<Timestamp>,
+    /// Whether it was submitted outside the portal.
+    pub external: bool,
+}
+
 impl Job {
+    /// Queued, with no name and no work yet, and owned by its OS account.
+    pub fn new(key: JobKey, cluster: &str, id: i64, account: &str, submitted_at: Timestamp) -> Self {
+        Self {
+            key,
+            owner_key: None,
+            cluster: cluster.into(),
+            id,
+            name: String::new(),
+            owner: account.into(),
+            account: account.into(),
+            project: String::new(),
+            priority: Priority::default(),
+            state: JobState::Queued,
+            reason: String::new(),
+            last_error: String::new(),
+            subtasks: Counts::default(),
+            cores: 1,
+            cores_in_use: 0,
+            time_limit_seconds: None,
+            nodes: String::new(),
+            usage: JobUsage::default(),
+            facts: JobFacts::default(),
+            submitted_at,
+            started_at: None,
+            ended_at: None,
+        }
+    }
+
+    pub fn belongs_to(&self, person: &Person) -> bool {
+        self.owner_key.map_or(person.account.as_ref() == Some(&self.account), |owner| owner == person.key)
+    }
+
     /// How long it has run, or ran.
     pub fn run_seconds(&self, now: Timestamp) -> Option<u64> {
         Some(self.ended_at.unwrap_or(now).duration_since(self.started_at?).as_secs().max(0).unsigned_abs())
@@ -163,6 +222,7 @@ words! {
         NodeLost = "node_lost",
         Stopping = "stopping",
         Requeued = "requeued",
+        Changed = "changed",
         Ended = "ended",
     }
 }

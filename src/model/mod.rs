@@ -2,6 +2,8 @@
 
 pub mod attempt;
 pub mod batch;
+pub mod cluster;
+pub mod command;
 pub mod files;
 pub mod hostlist;
 pub mod job;
@@ -112,6 +114,11 @@ pub fn check_label(field: &str, text: &str) -> Result<(), Invalid> {
         return Err(Invalid::new(field, format!("The {field} may not hold line breaks or control characters.")));
     }
     Ok(())
+}
+
+/// Makes what anyone may have written, in any encoding, fit for one line of a page or a terminal.
+pub fn label(text: &str) -> String {
+    shorten(&os_text::decode(text).to_string_lossy(), MAX_LABEL_CHARS - 1).replace(char::is_control, " ")
 }
 
 /// Checks a name that stands in URLs and commands: a cluster, a node, a group, a person.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::cluster::Gpus;
 use super::{NodeKey, shorten, words};
 
 words! {
@@ -78,6 +79,8 @@ pub struct NodeFacts {
     pub limits_note: String,
     /// The one account that an agent without root can run work as.
     pub only_account: Option<String>,
+    /// As Slurm counts them.
+    pub gpus: Vec<Gpus>,
 }
 
 /// What an agent measures with each heartbeat.
@@ -104,6 +107,13 @@ pub fn is_mass_silence(unreachable: u32, answering: u32) -> bool {
     unreachable >= 2 && unreachable > answering
 }
 
+impl Node {
+    /// Slurm's compute nodes have none.
+    pub fn has_agent(&self) -> bool {
+        !self.facts.agent_version.is_empty()
+    }
+}
+
 impl NodeFacts {
     /// An agent may say anything, so its figures and texts are cut to size.
     pub fn bounded(self) -> Self {
@@ -114,6 +124,7 @@ impl NodeFacts {
             agent_version: shorten(&self.agent_version, 40),
             limits_note: shorten(&self.limits_note, 1000),
             only_account: self.only_account.map(|account| shorten(&account, 256)),
+            gpus: Vec::new(),
             ..self
         }
     }

@@ -5,8 +5,10 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// Written as `1-5,9`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RangeSet {
     /// Start to exclusive end. Ranges neither overlap nor touch.
     ranges: BTreeMap<u32, u32>,
@@ -102,6 +104,18 @@ impl FromStr for RangeSet {
             set.insert(first.parse()?..last.parse::<u32>()?.saturating_add(1));
         }
         Ok(set)
+    }
+}
+
+impl Serialize for RangeSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RangeSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

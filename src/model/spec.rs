@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::attempt::Attempt;
 use super::batch::Batch;
 use super::priority::Priority;
 use super::sweep::{self, Sweep};
@@ -36,10 +37,18 @@ pub struct JobSpec {
     pub memory_mb: Option<u64>,
     /// The most cores that the job holds at once. Defaults to as many as its tasks can use.
     pub max_cores: Option<u32>,
-    /// For the whole job, from its start.
+    /// For the whole job, from its start. On Slurm, for each run.
     pub time_limit_seconds: Option<u64>,
     /// Run only on nodes that are in all of these groups.
     pub node_groups: Vec<String>,
+    /// Slurm's partition, or several with commas between them.
+    pub partition: String,
+    pub qos: String,
+    pub reservation: String,
+    /// GPUs for each run, on each of its nodes.
+    pub gpus: Option<u32>,
+    /// Defaults to any.
+    pub gpu_type: String,
     /// Defaults to the owner's home, from which a relative path or `~/` also starts.
     pub work_dir: String,
     /// A file for standard output; see the task's `stdout`.
@@ -127,7 +136,16 @@ pub struct Run {
 }
 
 impl Run {
-    /// Fills in the node, once it is known.
+    /// Fills in what is known once it has started: the node, and any files that the scheduler has named.
+    pub fn in_attempt(self, attempt: Option<&Attempt>) -> Self {
+        match attempt {
+            None => self,
+            Some(attempt) if attempt.stdout.is_empty() => self.on(&attempt.node),
+            Some(attempt) => Self { stdout: attempt.stdout.clone(), stderr: attempt.stderr.clone(), ..self },
+        }
+    }
+
+    /// Fills in the node.
     pub fn on(self, node: &str) -> Self {
         Self { stdout: self.stdout.replace("{node}", node), stderr: self.stderr.replace("{node}", node), ..self }
     }
@@ -212,18 +230,20 @@ impl JobSpec {
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        check_label("name", &self.name)?;
-        check_label("project", &self.project)?;
+        let Self { name, project, partition, qos, reservation, gpu_type, .. } = self;
+        let labels = [("name", name), ("project", project), ("partition", partition), ("qos", qos)];
+        let labels = labels.into_iter().chain([("reservation", reservation), ("gpu_type", gpu_type)]);
+        labels.into_iter().try_for_each(|(field, text)| check_label(field, text))?;
+        if self.gpus == Some(0) || self.gpus.is_none() && !gpu_type.is_empty() {
+            return Err(Invalid::new("gpus", "Ask for at least one GPU, or leave out both their number and type."));
+        }
         check_resources(self.cores, self.memory_mb)?;
         check_paths(&self.work_dir, &self.stdout, &self.stderr)?;
         check_environment("env", &self.env)?;
         self.base_env.iter().try_for_each(|env| check_environment("base_env", env))?;
         self.node_groups.iter().try_for_each(|group| check_name("node_groups", group))?;
         let mut limits = self.tasks.iter().filter_map(TaskSpec::time_limit_seconds).chain(self.time_limit_seconds);
-        if limits.any(|limit| !(1..=MAX_TIME_LIMIT_SECONDS).contains(&limit)) {
-            let message = "A time limit is between a second and ten years; leave it out for no limit.";
-            return Err(Invalid::new("time_limit_seconds", message));
-        }
+        limits.try_for_each(check_time_limit)?;
         if self.tasks.is_empty() {
             return Err(Invalid::new("tasks", "The job has nothing to run: give it a command or a script."));
         }
@@ -295,15 +315,16 @@ impl TaskSpec {
     }
 
     /// The value of a subtask, which counts from 1. Unlike the sweep, this knows of an array's gaps.
-    pub fn value(&self, mut subtask: u32) -> Option<i64> {
-        let (last, others) = self.ranges().split_last()?;
-        for range in others {
-            if subtask <= range.steps() {
-                return Some(range.value(subtask));
-            }
-            subtask -= range.steps();
+    pub fn value(&self, subtask: u32) -> Option<i64> {
+        sweep::value_among(self.ranges(), subtask)
+    }
+
+    /// Makes it a sweep over these ranges, in their order.
+    pub fn set_ranges(&mut self, ranges: Vec<Sweep>) {
+        self.sweep = sweep::span(&ranges);
+        if ranges.len() > 1 {
+            self.batch.get_or_insert_default().indexes = ranges;
         }
-        Some(last.value(subtask))
     }
 
     /// Its values, in order.
@@ -364,6 +385,11 @@ fn fill(text: &str, name: &str, with: &str) -> String {
         let padded = with.parse::<i64>().map_or(with.into(), |number| format!("{number:0width$}"));
         text.replace(&format!("{{{name}:{width}}}"), &padded)
     })
+}
+
+pub fn check_time_limit(seconds: u64) -> Result<(), Invalid> {
+    let refusal = || Invalid::new("time_limit_seconds", "A time limit is between a second and ten years.");
+    (1..=MAX_TIME_LIMIT_SECONDS).contains(&seconds).then_some(()).ok_or_else(refusal)
 }
 
 fn check_resources(cores: Option<u32>, memory_mb: Option<u64>) -> Result<(), Invalid> {

@@ -47,6 +47,23 @@ impl Sweep {
     }
 }
 
+/// The value of a subtask, if the subtasks run through these ranges in turn.
+pub fn value_among(ranges: &[Sweep], mut subtask: u32) -> Option<i64> {
+    let (last, others) = ranges.split_last()?;
+    for range in others {
+        if subtask <= range.steps() {
+            return Some(range.value(subtask));
+        }
+        subtask -= range.steps();
+    }
+    Some(last.value(subtask))
+}
+
+/// One range that covers them all.
+pub fn span(ranges: &[Sweep]) -> Option<Sweep> {
+    ranges.iter().copied().reduce(|all, it| Sweep { start: all.start.min(it.start), end: all.end.max(it.end), step: 1 })
+}
+
 /// HPC Pack's rule: a run of `*` becomes the value, padded with zeros to the run's length,
 /// and `^` escapes `*` and itself.
 pub fn replace_asterisks(text: &str, value: i64) -> String {

@@ -7,6 +7,7 @@ use super::{Action, Caller, Error, Result, Service};
 use crate::backend::{self, Submission};
 use crate::formats::sbatch::Ask;
 use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::cluster::Feature;
 use crate::model::job::{Counts, Job, JobEvent, JobState, Task, Tile};
 use crate::model::spec::{JobSpec, Run};
 use crate::model::{Page, Paging, check_label};
@@ -26,6 +27,8 @@ pub struct Preview {
     /// What its script's `#SBATCH` lines ask for.
     pub asks: Vec<Ask>,
     pub warnings: Vec<String>,
+    /// What Slurm would be sent. Null on a built-in cluster.
+    pub sent: Option<String>,
 }
 
 /// A job that has just been submitted.
@@ -70,17 +73,20 @@ impl Service {
     /// Checks a job without submitting it, and shows each task's first and last run.
     pub fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
         caller.permit(Action::SubmitJob)?;
-        let (spec, headers) = self.completed(caller, self.cluster(cluster)?, spec)?;
+        let cluster = self.cluster(cluster)?;
+        let (spec, headers) = self.completed(caller, cluster, spec)?;
+        let scripts = cluster.backend.scripts(&spec)?;
         let previews = (0..spec.tasks.len()).zip(1..).map(|(index, task)| {
             let it = spec.task(index);
             let (first, last) = (it.run("{job}", task, 1), it.run("{job}", task, it.subtasks()));
             Preview {
                 task,
-                subtasks: it.subtasks(),
+                subtasks: if it.sweep.is_some() { it.subtasks() } else { headers.runs(index) },
                 first,
                 last,
                 asks: headers.asks(index),
                 warnings: headers.warnings(index),
+                sent: scripts.get(index).cloned(),
             }
         });
         Ok(previews.collect())
@@ -89,8 +95,8 @@ impl Service {
     /// Submits the same again, as the caller.
     pub async fn clone_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Accepted> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
-        let mut spec = self.store.job_spec(job.key).await?.without_headers();
-        spec.base_env.take_if(|_| job.owner_key != caller.person.key);
+        let mut spec = self.submitted_spec(&job).await?;
+        spec.base_env.take_if(|_| !job.belongs_to(&caller.person));
         self.submit(caller, cluster, spec, None).await
     }
 
@@ -103,33 +109,36 @@ impl Service {
         paging: &Paging,
     ) -> Result<Page<Job>> {
         caller.permit(Action::ViewCluster)?;
-        let only_of = (!self.sees_all_jobs(caller)).then_some(caller.person.key);
-        Ok(self
-            .store
-            .jobs(self.cluster_name(cluster)?, only_of, filter, paging)
-            .await?
-            .map(|job| redacted(caller, job)))
-    }
-
-    pub fn sees_all_jobs(&self, caller: &Caller) -> bool {
-        caller.may(Action::ViewJob) || self.settings.borrow().users_see_all_jobs
+        let jobs = self.store.jobs(self.cluster_name(cluster)?, self.sight(caller).as_ref(), filter, paging).await?;
+        Ok(jobs.map(|job| redacted(caller, job)))
     }
 
     pub async fn job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
         Ok(redacted(caller, self.permitted_job(caller, Action::ViewJob, cluster, id).await?))
     }
 
-    /// How many queued jobs come before this one.
-    pub async fn jobs_ahead(&self, caller: &Caller, job: &Job) -> Result<u64> {
+    /// How many queued jobs come before this one. None unless it is queued, in an order that the portal knows.
+    pub async fn jobs_ahead(&self, caller: &Caller, job: &Job) -> Result<Option<u64>> {
         caller.permit_for(Action::ViewJob, job)?;
-        Ok(self.store.jobs_ahead_of(job).await?)
+        if job.state != JobState::Queued || !self.cluster(&job.cluster)?.has(Feature::Priority) {
+            return Ok(None);
+        }
+        Ok(Some(self.store.jobs_ahead_of(job).await?))
     }
 
     /// The job as it was submitted, with the site's defaults. The environment that a command line
     /// brought along may hold secrets, so it is left out.
     pub async fn job_spec(&self, caller: &Caller, cluster: &str, id: i64) -> Result<JobSpec> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
-        Ok(JobSpec { base_env: None, ..self.store.job_spec(job.key).await?.without_headers() })
+        Ok(JobSpec { base_env: None, ..self.submitted_spec(&job).await? })
+    }
+
+    async fn submitted_spec(&self, job: &Job) -> Result<JobSpec> {
+        if job.facts.external {
+            let message = format!("Job {} was submitted outside the portal, which does not have its script.", job.id);
+            return Err(Error::Conflict(message));
+        }
+        Ok(self.store.job_spec(job.key).await?.without_headers())
     }
 
     pub async fn tasks(&self, caller: &Caller, cluster: &str, id: i64, paging: &Paging) -> Result<Page<Task>> {
@@ -170,10 +179,15 @@ impl Service {
         let (total, size) = (progress.counts.total(), progress.counts.total().div_ceil(MAX_TILES));
         let tile = |first: u32| {
             let span = first..(first + size).min(total + 1);
-            let [queued, running, failed, canceled] =
-                [&queued, &running, &failed, &progress.canceled].map(|set| set.count_in(span.clone()));
-            let finished = (span.end - first).saturating_sub(queued + running + failed + canceled);
-            Tile { first, last: span.end - 1, subtasks: Counts { queued, running, finished, failed, canceled } }
+            let [queued, running, failed, canceled, unknown] =
+                [&queued, &running, &failed, &progress.canceled, &progress.unknown]
+                    .map(|set| set.count_in(span.clone()));
+            let finished = (span.end - first).saturating_sub(queued + running + failed + canceled + unknown);
+            Tile {
+                first,
+                last: span.end - 1,
+                subtasks: Counts { queued, running, finished, failed, canceled, unknown },
+            }
         };
         Ok((1..=total).step_by(size as usize).map(tile).collect())
     }
@@ -190,24 +204,6 @@ impl Service {
         Ok(self.store.job_events(job.key, paging).await?)
     }
 
-    /// Its processes get TERM, and KILL after the site's grace period. It is canceled when none is left.
-    pub async fn cancel(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
-        let job = self.find_job(caller, cluster, id).await?;
-        let audit = caller.permit_for(Action::CancelJob, &job)?.audit(format!("Job {id} of {}", job.cluster));
-        if job.state != JobState::Canceled {
-            self.cluster(cluster)?.backend.cancel(job.key, audit).await?;
-        }
-        self.find_job(caller, cluster, id).await
-    }
-
-    /// Runs again, under the same id, all that has not finished. What is running is stopped first.
-    pub async fn requeue(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
-        let job = self.find_job(caller, cluster, id).await?;
-        let audit = caller.permit_for(Action::RequeueJob, &job)?.audit(format!("Job {id} of {}", job.cluster));
-        self.cluster(cluster)?.backend.requeue(job.key, audit).await?;
-        self.find_job(caller, cluster, id).await
-    }
-
     pub(super) async fn permitted_job(&self, caller: &Caller, action: Action, cluster: &str, id: i64) -> Result<Job> {
         let job = self.find_job(caller, cluster, id).await?;
         caller.permit_for(action, &job)?;
@@ -215,13 +211,10 @@ impl Service {
     }
 
     /// A job that the site hides from the caller does not exist for them.
-    async fn find_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
-        let cluster = &self.cluster(cluster)?.name;
-        let job = self
-            .store
-            .job(cluster, id)
-            .await?
-            .filter(|job| job.owner_key == caller.person.key || self.sees_all_jobs(caller));
+    pub(super) async fn find_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
+        let cluster = self.cluster(cluster)?.name.as_str();
+        let is_open = self.sight(caller).is_none_or(|sight| sight.open_clusters.contains(&cluster));
+        let job = self.store.job(cluster, id).await?.filter(|job| is_open || job.belongs_to(&caller.person));
         job.ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no job {id}.")))
     }
 
@@ -234,8 +227,12 @@ impl Service {
 }
 
 fn task_of(spec: &JobSpec, progress: TaskProgress) -> Task {
-    let TaskProgress { number, reason, counts, .. } = progress;
-    Task { number, state: counts.state(), reason, subtasks: counts, spec: spec.task(number as usize - 1) }
+    let TaskProgress { number, reason, counts, ranges, .. } = progress;
+    let mut spec = spec.task(number as usize - 1);
+    if !ranges.is_empty() {
+        spec.set_ranges(ranges);
+    }
+    Task { number, state: counts.state(), reason, subtasks: counts, spec }
 }
 
 fn redacted(caller: &Caller, mut job: Job) -> Job {

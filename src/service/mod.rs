@@ -1,6 +1,8 @@
 //! The operations. Each passes one permission check, and each change leaves an audit record,
 //! whichever door it came through.
 
+mod clusters;
+mod commands;
 mod duties;
 pub mod files;
 pub mod jobs;
@@ -30,6 +32,7 @@ pub use crate::hub::{JoinFailure, LocalCall};
 use crate::identity::directory::Directory;
 use crate::link::pki::Authority;
 use crate::model::Invalid;
+use crate::model::cluster::ClusterKind;
 use crate::model::settings::Settings;
 use crate::store::Store;
 pub use crate::store::Topic;
@@ -52,7 +55,8 @@ pub struct Service {
 
 struct Cluster {
     name: String,
-    backend: Box<dyn Backend>,
+    kind: ClusterKind,
+    backend: Arc<dyn Backend>,
 }
 
 /// Every message is a sentence for the caller, except `Internal`, which is for the log.

@@ -1,5 +1,7 @@
 //! Inviting, approving and operating nodes.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,6 +10,7 @@ use super::{Action, Caller, Error, JoinFailure, Result, Service};
 use crate::backend::NodeCommand;
 use crate::link::join::JoinToken;
 use crate::link::secret;
+use crate::model::cluster::Feature;
 use crate::model::node::{Node, NodeChange, NodeRole, NodeState};
 use crate::model::{Invalid, Page, Paging, check_label, check_name};
 use crate::store::nodes::Admission;
@@ -53,12 +56,30 @@ impl Service {
         paging: &Paging,
     ) -> Result<Page<Node>> {
         caller.permit(Action::ViewCluster)?;
-        Ok(self.store.nodes(self.cluster_name(cluster)?, filter, paging).await?)
+        let hidden = self.clusters.iter().filter(|cluster| cluster.privacy_from(caller).nodes);
+        let filter =
+            NodeFilter { hidden_clusters: hidden.map(|cluster| cluster.name.clone()).collect(), ..filter.clone() };
+        Ok(self
+            .store
+            .nodes(self.cluster_name(cluster)?, &filter, paging)
+            .await?
+            .map(|node| self.redacted(caller, node)))
     }
 
     pub async fn node(&self, caller: &Caller, cluster: &str, name: &str) -> Result<Node> {
         caller.permit(Action::ViewCluster)?;
-        self.find_node(cluster, name).await
+        if self.cluster(cluster)?.privacy_from(caller).nodes {
+            return Err(Error::Forbidden("This cluster's scheduler shows its nodes only to operators.".into()));
+        }
+        Ok(self.redacted(caller, self.find_node(cluster, name).await?))
+    }
+
+    /// A Slurm node's groups are its partitions.
+    fn redacted(&self, caller: &Caller, mut node: Node) -> Node {
+        if self.cluster(&node.cluster).is_ok_and(|cluster| cluster.privacy_from(caller).partitions) {
+            node.groups.clear();
+        }
+        node
     }
 
     /// Whether its agent is on the line at this moment. Its health says so only after a while.
@@ -68,13 +89,25 @@ impl Service {
 
     pub async fn node_groups(&self, caller: &Caller, cluster: Option<&str>) -> Result<Vec<String>> {
         caller.permit(Action::ViewCluster)?;
-        Ok(self.store.node_groups(self.cluster_name(cluster)?).await?)
+        let (wanted, mut groups) = (self.cluster_name(cluster)?, BTreeSet::new());
+        for cluster in self.clusters.iter().filter(|it| wanted.is_none_or(|wanted| wanted == it.name)) {
+            let privacy = cluster.privacy_from(caller);
+            if !privacy.nodes && !privacy.partitions {
+                groups.extend(self.store.node_groups(Some(&cluster.name)).await?);
+            }
+        }
+        Ok(groups.into_iter().collect())
     }
 
     pub async fn invite_nodes(&self, caller: &Caller, cluster: &str, new: NewInvitation) -> Result<Invitation> {
         let permit = caller.permit(Action::InviteNode)?;
         if !(1..=MAX_INVITATION_HOURS).contains(&new.expires_in_hours) {
             return Err(Invalid::new("expires_in_hours", "A join token lasts from an hour to a year.").into());
+        }
+        if new.roles.contains(&NodeRole::Compute) && !self.cluster(cluster)?.has(Feature::ComputeAgents) {
+            return Err(
+                Invalid::new("roles", "Slurm's compute nodes need no agent. Choose only the role login.").into()
+            );
         }
         let admission = Admission {
             cluster: self.cluster(cluster)?.name.clone(),

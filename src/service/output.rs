@@ -9,6 +9,7 @@ use utoipa::IntoParams;
 use super::{Action, Caller, Error, Result, Service};
 use crate::link::worker::{FilePart, Request};
 use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::cluster::Feature;
 use crate::model::job::Job;
 use crate::model::node::NodeState;
 use crate::model::spec::Run;
@@ -61,8 +62,8 @@ impl Service {
         }
         let run = self.store.job_spec(job.key).await?.task(task as usize - 1).run(&id.to_string(), task, subtask);
         let attempt = self.store.latest_attempt(job.key, task, subtask).await?;
-        let run = run.on(attempt.as_ref().map_or("{node}", |attempt| &attempt.node));
-        let path = file_of(&run, query.stream.unwrap_or(OutputStream::Stdout));
+        let path = file_of(&run.in_attempt(attempt.as_ref()), query.stream.unwrap_or(OutputStream::Stdout));
+        let is_kept = self.cluster(cluster)?.has(Feature::KeptOutput);
         let (offset, length) = match query.tail {
             Some(tail) => (None, tail),
             None => (Some(query.offset.unwrap_or(0)), u64::MAX),
@@ -70,6 +71,9 @@ impl Service {
         let mut output = Output { attempt, path, size: 0, offset: 0, body: Box::pin(tokio::io::empty()) };
         match (&output.attempt, &output.path) {
             (None, _) => {}
+            (Some(_), None) if !is_kept => {
+                return Err(Error::NotFound("Its output went to a terminal, or Slurm has not said where.".into()));
+            }
             (Some(attempt), None) => {
                 let kept = self.store.kept_output(attempt.grant, subtask, offset, length).await?;
                 if kept.size == 0 && attempt.output_bytes > 0 {

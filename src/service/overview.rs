@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Action, Caller, Result, Service};
+use crate::model::cluster::Feature;
 use crate::model::job::JobState;
 use crate::model::node::{Health, NodeState, is_mass_silence};
 pub use crate::store::nodes::NodeTally;
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Overview {
     /// Of the compute nodes that are online or draining, and not lost.
     pub cores: u64,
@@ -22,44 +23,49 @@ pub struct Overview {
     pub silent_clusters: Vec<String>,
 }
 
+impl Overview {
+    /// Of several clusters together.
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            cores: sum.cores + part.cores,
+            cores_in_use: sum.cores_in_use + part.cores_in_use,
+            memory_mb: sum.memory_mb + part.memory_mb,
+            memory_in_use_mb: sum.memory_in_use_mb + part.memory_in_use_mb,
+            running_jobs: sum.running_jobs + part.running_jobs,
+            queued_jobs: sum.queued_jobs + part.queued_jobs,
+            nodes: [sum.nodes, part.nodes.clone()].concat(),
+            silent_clusters: [sum.silent_clusters, part.silent_clusters.clone()].concat(),
+        })
+    }
+}
+
 impl Service {
-    /// With no cluster, of all clusters together.
-    pub async fn overview(&self, caller: &Caller, cluster: Option<&str>) -> Result<Overview> {
+    /// What the cluster's scheduler hides from the caller is not counted.
+    pub async fn overview(&self, caller: &Caller, cluster: &str) -> Result<Overview> {
         caller.permit(Action::ViewCluster)?;
-        let cluster = self.cluster_name(cluster)?;
-        let nodes = self.store.node_tallies(cluster).await?;
+        let cluster = self.cluster(cluster)?;
+        let (name, privacy) = (Some(cluster.name.as_str()), cluster.privacy_from(caller));
+        let sight = self.sight(caller).filter(|_| privacy.jobs);
+        let mut overview = Overview {
+            running_jobs: self.store.count_jobs(name, sight.as_ref(), JobState::Running).await?,
+            queued_jobs: self.store.count_jobs(name, sight.as_ref(), JobState::Queued).await?,
+            ..Overview::default()
+        };
+        if privacy.nodes {
+            return Ok(overview);
+        }
+        let nodes = self.store.node_tallies(name).await?;
         let serving = nodes
             .iter()
             .filter(|it| matches!(it.state, NodeState::Online | NodeState::Draining) && it.health != Health::Lost);
-        let (cores, memory_mb) = serving.fold((0, 0), |(cores, memory), it| (cores + it.cores, memory + it.memory_mb));
-        let (cores_in_use, memory_in_use_mb) = self.store.held(cluster).await?;
-        let mut silent_clusters = Vec::new();
-        for name in self.clusters.iter().map(|it| &it.name) {
-            let nodes = self.store.node_tallies(Some(name)).await?;
-            let count = |health| {
-                nodes
-                    .iter()
-                    .filter(|it| it.health == health && it.state != NodeState::Unapproved)
-                    .map(|it| it.nodes)
-                    .sum()
-            };
-            if cluster.is_none_or(|wanted| wanted == name)
-                && is_mass_silence(count(Health::Unreachable), count(Health::Ok))
-            {
-                silent_clusters.push(name.clone());
-            }
+        (overview.cores, overview.memory_mb) =
+            serving.fold((0, 0), |(cores, memory), it| (cores + it.cores, memory + it.memory_mb));
+        (overview.cores_in_use, overview.memory_in_use_mb) = self.store.held(name).await?;
+        let approved = nodes.iter().filter(|it| it.state != NodeState::Unapproved);
+        let count = |health| approved.clone().filter(|it| it.health == health).map(|it| it.nodes).sum();
+        if cluster.has(Feature::ComputeAgents) && is_mass_silence(count(Health::Unreachable), count(Health::Ok)) {
+            overview.silent_clusters.push(cluster.name.clone());
         }
-        let running_jobs = self.store.count_jobs(cluster, JobState::Running).await?;
-        let queued_jobs = self.store.count_jobs(cluster, JobState::Queued).await?;
-        Ok(Overview {
-            cores,
-            cores_in_use,
-            memory_mb,
-            memory_in_use_mb,
-            running_jobs,
-            queued_jobs,
-            nodes,
-            silent_clusters,
-        })
+        Ok(Overview { nodes, ..overview })
     }
 }

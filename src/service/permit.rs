@@ -31,6 +31,10 @@ words! {
         ReadJob = "job.read",
         CancelJob = "job.cancel",
         RequeueJob = "job.requeue",
+        /// And release.
+        HoldJob = "job.hold",
+        SignalJob = "job.signal",
+        ChangeJob = "job.change",
         /// Above the site's limit for users.
         RaisePriority = "job.raise_priority",
         /// One's own.
@@ -68,6 +72,7 @@ impl Action {
             ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => {
                 &[Role::Operator]
             }
+            HoldJob | SignalJob | ChangeJob => &[Role::Operator],
             ViewPeople => &[Role::Helpdesk],
             InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {
                 &[Role::Admin]
@@ -91,7 +96,7 @@ impl Caller {
     }
 
     pub fn may_for(&self, action: Action, job: &Job) -> bool {
-        job.owner_key == self.person.key || self.may(action)
+        job.belongs_to(&self.person) || self.may(action)
     }
 
     pub(super) fn permit(&self, action: Action) -> Result<Permit<'_>> {

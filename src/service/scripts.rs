@@ -2,8 +2,9 @@
 
 use super::{Action, Caller, Cluster, Service};
 use crate::formats::sbatch::Headers;
-use crate::model::Invalid;
+use crate::model::cluster::{Feature, check_features};
 use crate::model::spec::JobSpec;
+use crate::model::{Invalid, label};
 
 impl Service {
     pub(super) fn completed(
@@ -17,10 +18,13 @@ impl Service {
         spec.tasks.iter_mut().for_each(|task| task.batch = None);
         let (mut headers, settings) = (Headers::of(&spec), self.current_settings());
         let mut spec = spec.normalized()?;
-        if !cluster.backend.reads_headers() {
-            headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
-            spec = spec.normalized().map_err(|fault| headers.blame(fault))?;
+        check_features(&spec, &cluster.name, cluster.backend.features())?;
+        if !cluster.has(Feature::SiteDefaults) {
+            spec.name = headers.name().map_or(spec.name, label);
+            return Ok((spec, headers));
         }
+        headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
+        spec = spec.normalized().map_err(|fault| headers.blame(fault))?;
         settings.apply_defaults(&mut spec);
         let highest = settings.highest_user_priority;
         if spec.priority > Some(highest) && !caller.may(Action::RaisePriority) {

@@ -15,11 +15,13 @@ use tokio::sync::watch;
 use super::{Action, Caller, Cluster, Service, duties, settings};
 use crate::backend::Backend;
 use crate::backend::builtin::Builtin;
-use crate::config::head::{AGENT_PORT, ClusterKind, HeadConfig};
+use crate::backend::slurm::Slurm;
+use crate::config::head::{AGENT_PORT, HeadConfig};
 use crate::hub::Hub;
 use crate::identity::directory::Directory;
 use crate::link::pki::Authority;
 use crate::link::secret;
+use crate::model::cluster::ClusterKind;
 use crate::model::person::{CredentialKind, Door, FIRST_ADMIN, Person, Role, Source, complete_roles};
 use crate::store::Store;
 
@@ -45,18 +47,20 @@ impl Service {
         first_admin(&store).await?;
         let settings = watch::Sender::new(settings::load(&store).await?);
         let mut hub = Hub::new(store.clone(), authority(&store).await?, config.agents.unreachable_after.unsigned_abs());
-        let mut clusters = Vec::new();
-        for cluster in &config.clusters {
-            let events = hub.events_of(&cluster.name);
-            let backend: Box<dyn Backend> = match cluster.kind {
-                ClusterKind::Builtin => Box::new(
-                    Builtin::start(&cluster.name, store.clone(), events, settings.subscribe(), &config.agents).await?,
-                ),
-            };
-            clusters.push(Cluster { name: cluster.name.clone(), backend });
-        }
+        let events: Vec<_> = config.clusters.iter().map(|cluster| hub.events_of(&cluster.name)).collect();
         let agent_addresses = agent_addresses(config, agents.local_addr()?);
         let hub = hub.listen(agents)?;
+        let mut clusters = Vec::new();
+        for (cluster, events) in config.clusters.iter().zip(events) {
+            let (name, store) = (cluster.name.clone(), store.clone());
+            let backend: Arc<dyn Backend> = match cluster.kind {
+                ClusterKind::Builtin => {
+                    Arc::new(Builtin::start(&name, store, events, settings.subscribe(), &config.agents).await?)
+                }
+                ClusterKind::Slurm => Slurm::start(cluster.clone(), store, hub.clone(), events, &config.agents).await?,
+            };
+            clusters.push(Cluster { name, kind: cluster.kind, backend });
+        }
         let (failures, looked_up) = Default::default();
         let service = Arc::new(Self {
             store,

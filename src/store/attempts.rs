@@ -73,5 +73,7 @@ fn attempt(row: &Row) -> Result<Attempt> {
         cpu_ms: row.get("cpu_ms")?,
         peak_memory_kb: row.get("peak_memory_kb")?,
         output_bytes: row.get("output_bytes")?,
+        stdout: row.get("stdout")?,
+        stderr: row.get("stderr")?,
     })
 }

@@ -1,11 +1,13 @@
 //! What a backend reports. A whole group of changes, with its events and audit records, is one commit.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
+use super::jobs::belongs_to;
 use super::output::Chunk;
 use super::sql::{self, json, overwriting, sql, values};
 use super::{Store, Topic, Write};
@@ -15,6 +17,7 @@ use crate::model::node::Node;
 use crate::model::person::AuditRecord;
 use crate::model::ranges::RangeSet;
 use crate::model::spec::JobSpec;
+use crate::model::sweep::Sweep;
 use crate::model::{AllocationKey, GrantKey, JobKey, NodeKey};
 
 #[derive(Default)]
@@ -23,15 +26,24 @@ pub struct Changes {
     pub submitted: BTreeMap<JobKey, Submitted>,
     /// With their backend's own state.
     pub jobs: Vec<(Job, String)>,
+    /// What the scheduler calls the further tasks of new jobs.
+    pub other_ids: Vec<(JobKey, i64)>,
+    pub opened_submissions: Vec<OpenSubmission>,
+    /// By their tokens.
+    pub closed_submissions: Vec<String>,
     pub tasks: Vec<TaskProgress>,
     /// Jobs whose failed and canceled attempts count no longer. Applied before `attempts`.
     pub requeued: Vec<JobKey>,
+    /// Likewise for all attempts of some subtasks of a task.
+    pub superseded: Vec<(JobKey, u32, Range<u32>)>,
     pub attempts: BTreeMap<(JobKey, GrantKey, u32), Attempt>,
     pub output: Vec<Chunk>,
     pub events: Vec<(JobKey, JobEvent)>,
     pub holdings: Vec<Holding>,
     pub released: Vec<AllocationKey>,
     pub nodes: Vec<Node>,
+    /// The cores and memory that jobs hold on these of `nodes`, where their scheduler says so itself.
+    pub node_use: Vec<(NodeKey, u32, u64)>,
     pub removed_nodes: Vec<NodeKey>,
     pub audit: Vec<AuditRecord>,
 }
@@ -41,7 +53,14 @@ pub struct Submitted {
     pub idempotency_key: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What a backend must know to find a job whose submission got no answer.
+pub struct OpenSubmission {
+    pub token: String,
+    pub cluster: String,
+    pub json: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskProgress {
     pub job: JobKey,
     pub number: u32,
@@ -51,6 +70,10 @@ pub struct TaskProgress {
     pub queued: RangeSet,
     /// Subtasks that were stopped, or never will start.
     pub canceled: RangeSet,
+    /// Subtasks of which the scheduler has not said how they ended.
+    pub unknown: RangeSet,
+    /// A sweep's values, if the scheduler and not the job's description says what they are.
+    pub ranges: Vec<Sweep>,
 }
 
 /// The part of a node that a job holds.
@@ -68,7 +91,8 @@ impl Changes {
         let Self { jobs, tasks, requeued, attempts, output, events, audit, .. } = self;
         let lengths =
             [jobs.len(), tasks.len(), requeued.len(), attempts.len(), output.len(), events.len(), audit.len()];
-        lengths == [0; 7] && !self.touches_nodes()
+        let submissions = self.opened_submissions.len() + self.closed_submissions.len();
+        lengths == [0; 7] && submissions == 0 && !self.touches_nodes()
     }
 
     fn touches_nodes(&self) -> bool {
@@ -85,6 +109,7 @@ impl Store {
         self.append_output(&changes.output).await?;
         let mut write = self.write().await?;
         write.save_jobs(changes).await?;
+        write.save_submissions(changes).await?;
         write.save_attempts(changes).await?;
         write.save_nodes(changes).await?;
         write.audit(&changes.audit).await?;
@@ -96,17 +121,19 @@ impl Store {
 
 impl Write<'_> {
     async fn save_jobs(&mut self, changes: &Changes) -> Result<()> {
-        const FIXED: &str = "key, cluster, id, name, owner_key, owner, account, project, priority, cores,
-            time_limit_seconds, submitted_at, idempotency_key, search_text, lower_owner";
-        const MOVING: &str = "state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, peak_memory_mb,
+        const FIXED: &str = "key, cluster, id, owner_key, belongs_to, owner, lower_owner, account, priority,
+            submitted_at, idempotency_key";
+        const MOVING: &str = "name, project, search_text, cores, time_limit_seconds, facts,
+            state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, peak_memory_mb,
             held_memory_mb, started_at, ended_at, backend_state";
         let jobs = changes.jobs.iter().map(|(it, backend_state)| {
             let search_text = format!("{}\n{}\n{}", it.name, it.project, it.owner).to_lowercase();
             let idempotency_key = changes.submitted.get(&it.key).and_then(|new| new.idempotency_key.as_ref());
             #[rustfmt::skip]
             let row = values![
-                it.key, it.cluster, it.id, it.name, it.owner_key, it.owner, it.account, it.project, it.priority,
-                it.cores, it.time_limit_seconds, it.submitted_at, idempotency_key, search_text, it.owner.to_lowercase(),
+                it.key, it.cluster, it.id, it.owner_key, belongs_to(it.owner_key, &it.account), it.owner,
+                it.owner.to_lowercase(), it.account, it.priority, it.submitted_at, idempotency_key,
+                it.name, it.project, search_text, it.cores, it.time_limit_seconds, json(&it.facts),
                 it.state, it.reason, it.last_error, json(&it.subtasks), it.cores_in_use, it.nodes, it.usage.cpu_ms,
                 it.usage.core_ms, it.usage.peak_memory_mb, it.usage.held_memory_mb, it.started_at, it.ended_at, backend_state,
             ];
@@ -122,15 +149,34 @@ impl Write<'_> {
         let newest = new_jobs.max_by_key(|job| job.id).map(|job| values![job.cluster, job.id]);
         sql::insert(&mut self.tx, "clusters", Vec::from_iter(newest), &overwriting("name", "last_job_id")).await?;
 
-        let tasks = changes
-            .tasks
-            .iter()
-            .map(|it| values![it.job, it.number, it.reason, json(&it.counts), it.queued, it.canceled]);
-        let overwrite = overwriting("job_key, number", "reason, counts, queued, canceled");
+        let tasks = changes.tasks.iter().map(|it| {
+            values![
+                it.job,
+                it.number,
+                it.reason,
+                json(&it.counts),
+                it.queued,
+                it.canceled,
+                it.unknown,
+                json(&it.ranges)
+            ]
+        });
+        let overwrite = overwriting("job_key, number", "reason, counts, queued, canceled, unknown, ranges");
         sql::insert(&mut self.tx, "tasks", tasks.collect(), &overwrite).await?;
 
         let events = changes.events.iter().map(|(job, it)| values![job, it.at, it.kind, it.message]).collect();
         sql::insert(&mut self.tx, "job_events (job_key, at, kind, message)", events, "").await
+    }
+
+    async fn save_submissions(&mut self, changes: &Changes) -> Result<()> {
+        let ids = changes.other_ids.iter().map(|(job, id)| values![id, job]).collect();
+        sql::insert(&mut self.tx, "other_job_ids", ids, "ON CONFLICT DO NOTHING").await?;
+        let opened = changes.opened_submissions.iter().map(|it| values![it.token, it.cluster, it.json]).collect();
+        sql::insert(&mut self.tx, "open_submissions", opened, "").await?;
+        for token in &changes.closed_submissions {
+            sql!("DELETE FROM open_submissions WHERE token = ?", token).run(&mut self.tx).await?;
+        }
+        Ok(())
     }
 
     async fn save_attempts(&mut self, changes: &Changes) -> Result<()> {
@@ -139,17 +185,23 @@ impl Write<'_> {
                 "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND state <> 'finished' AND state <> 'running'";
             sql!(statement, job).run(&mut self.tx).await?;
         }
+        for (job, task, subtasks) in &changes.superseded {
+            let statement =
+                "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND task = ? AND subtask >= ? AND subtask < ?";
+            sql!(statement, job, task, subtasks.start, subtasks.end).run(&mut self.tx).await?;
+        }
         const MOVING: &str =
             "state, superseded, ended_at, exit_code, reason, last_error, cpu_ms, peak_memory_kb, output_bytes";
         let rows = changes.attempts.iter().map(|((job, ..), it)| {
             #[rustfmt::skip]
             let row = values![
-                job, it.task, it.subtask, it.grant, it.value, it.node, it.started_at,
+                job, it.task, it.subtask, it.grant, it.value, it.node, it.started_at, it.stdout, it.stderr,
                 it.state, it.superseded, it.ended_at, it.exit_code, it.reason, it.last_error, it.cpu_ms, it.peak_memory_kb, it.output_bytes,
             ];
             row
         });
-        let target = format!("attempts (job_key, task, subtask, grant_key, value, node, started_at, {MOVING})");
+        let target =
+            format!("attempts (job_key, task, subtask, grant_key, value, node, started_at, stdout, stderr, {MOVING})");
         sql::insert(&mut self.tx, &target, rows.collect(), &overwriting("job_key, task, subtask, grant_key", MOVING))
             .await
     }
@@ -166,6 +218,10 @@ impl Write<'_> {
         }
         for node in nodes {
             self.update_node(node).await?;
+        }
+        for (key, cores, memory_mb) in &changes.node_use {
+            let statement = "UPDATE nodes SET held_cores = ?, held_memory_mb = ? WHERE key = ?";
+            sql!(statement, cores, memory_mb, key).run(&mut self.tx).await?;
         }
         for key in removed_nodes {
             sql!("DELETE FROM nodes WHERE key = ?", key).run(&mut self.tx).await?;

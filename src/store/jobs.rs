@@ -2,13 +2,15 @@
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::Store;
 use super::changes::{Holding, TaskProgress};
 use super::paging::{By, Order};
-use super::sql::{Row, containing, sql};
+use super::sql::{Row, Sql, ToValue, containing, sql};
 use crate::model::job::{Job, JobEvent, JobState, JobUsage};
+use crate::model::person::Person;
 use crate::model::spec::JobSpec;
 use crate::model::{JobKey, NodeKey, Page, Paging, PersonKey, words};
 
@@ -65,25 +67,50 @@ pub struct StoredJob {
     pub backend_state: String,
 }
 
+/// What someone may see: their own jobs, and all jobs of some clusters.
+pub struct Sight<'a> {
+    pub person: &'a Person,
+    pub open_clusters: Vec<&'a str>,
+}
+
+pub(super) fn belongs_to(owner: Option<PersonKey>, account: &str) -> String {
+    owner.map_or_else(|| format!("@{account}"), |key| key.to_string())
+}
+
+fn is_of(person: &Person) -> Sql {
+    let account = person.account.as_deref().map(|account| belongs_to(None, account));
+    sql!("belongs_to IN (?, ?)", belongs_to(Some(person.key), ""), account)
+}
+
+fn within(sight: Option<&Sight>) -> Sql {
+    let Some(Sight { person, open_clusters }) = sight else { return sql!("") };
+    let own = sql!("AND (").then(is_of(person));
+    open_clusters.iter().fold(own, |seen, cluster| seen.then(sql!("OR cluster = ?", cluster))).then(sql!(")"))
+}
+
 impl Store {
-    /// `only_of` hides everyone else's jobs, whatever the filter asks for.
+    /// `sight` hides all else, whatever the filter asks for.
     pub async fn jobs(
         &self,
         cluster: Option<&str>,
-        only_of: Option<PersonKey>,
+        sight: Option<&Sight<'_>>,
         filter: &JobFilter,
         paging: &Paging,
     ) -> Result<Page<Job>> {
         let mut found = sql!("SELECT * FROM jobs WHERE 1 = 1")
             .and("cluster = ?", cluster)
-            .and("owner_key = ?", only_of)
-            .and("owner_key = (SELECT key FROM people WHERE lower_name = ?)", filter.owner.as_deref().map(str::to_lowercase))
+            .then(within(sight))
             .and("state = ?", filter.state)
             .and("project = ?", filter.project.as_ref())
             .and(
                 "key IN (SELECT a.job_key FROM allocations a JOIN nodes n ON n.key = a.node_key WHERE LOWER(n.name) = ?)",
                 filter.node.as_deref().map(str::to_ascii_lowercase),
             );
+        if let Some(name) = &filter.owner {
+            let owner = self.person(name).await?;
+            let of_account = || sql!("belongs_to = ?", belongs_to(None, name));
+            found = found.then(sql!("AND")).then(owner.as_ref().map_or_else(of_account, is_of));
+        }
         if let Some(active) = filter.active {
             found = found.then(sql!(format!("AND {} {ACTIVE}", if active { "" } else { "NOT" })));
         }
@@ -111,6 +138,10 @@ impl Store {
     pub async fn job(&self, cluster: &str, id: i64) -> Result<Option<Job>> {
         let latest = sql!("SELECT * FROM jobs WHERE cluster = ? AND id = ? ORDER BY key DESC LIMIT 1", cluster, id);
         latest.first(self.readers(), job).await
+    }
+
+    pub async fn job_by_key(&self, key: JobKey) -> Result<Option<Job>> {
+        sql!("SELECT * FROM jobs WHERE key = ?", key).first(self.readers(), job).await
     }
 
     pub async fn job_with_idempotency_key(&self, owner: PersonKey, key: &str) -> Result<Option<Job>> {
@@ -142,9 +173,10 @@ impl Store {
             .await
     }
 
-    pub async fn count_jobs(&self, cluster: Option<&str>, state: JobState) -> Result<u64> {
+    pub async fn count_jobs(&self, cluster: Option<&str>, sight: Option<&Sight<'_>>, state: JobState) -> Result<u64> {
         sql!("SELECT COUNT(*) AS it FROM jobs WHERE state = ?", state)
             .and("cluster = ?", cluster)
+            .then(within(sight))
             .single(self.readers())
             .await
     }
@@ -159,7 +191,7 @@ impl Store {
     /// Whether this account has a job on this node now.
     pub async fn owner_of_work_on(&self, node: NodeKey, account: &str) -> Result<Option<String>> {
         let statement = "SELECT j.owner FROM allocations a JOIN jobs j ON j.key = a.job_key
-            WHERE a.node_key = ? AND j.account = ? ORDER BY a.key LIMIT 1";
+            WHERE a.node_key = ? AND j.account = ? AND j.owner_key IS NOT NULL ORDER BY a.key LIMIT 1";
         sql!(statement, node, account).first(self.readers(), |row| row.get("owner")).await
     }
 
@@ -173,15 +205,38 @@ impl Store {
         self.stored_jobs(&format!("cluster = ? AND {ACTIVE}"), cluster).await
     }
 
+    /// With their backend's state: those that have or had one of these ids, or else those that have not ended.
+    pub async fn jobs_with_state(&self, cluster: &str, ids: Option<&[i64]>) -> Result<Vec<(Job, String)>> {
+        let condition = match ids {
+            None => sql!(format!("cluster = ? AND {ACTIVE}"), cluster),
+            Some(ids) => {
+                let list = || {
+                    Sql::new(format!("({})", vec!["?"; ids.len()].join(",")), ids.iter().map(i64::to_value).collect())
+                };
+                sql!("key IN (SELECT key FROM jobs WHERE cluster = ? AND id IN", cluster)
+                    .then(list())
+                    .then(sql!("UNION SELECT job_key FROM other_job_ids WHERE id IN"))
+                    .then(list())
+                    .then(sql!(")"))
+            }
+        };
+        let found = sql!("SELECT * FROM jobs WHERE").then(condition);
+        let mut jobs = found.all(self.readers(), |row| Ok((job(row)?, row.get("backend_state")?))).await?;
+        jobs.retain(|(job, _): &(Job, String)| job.cluster == cluster);
+        Ok(jobs)
+    }
+
+    pub async fn open_submissions<T: DeserializeOwned>(&self, cluster: &str) -> Result<Vec<T>> {
+        sql!("SELECT json FROM open_submissions WHERE cluster = ?", cluster)
+            .all(self.readers(), |row| row.json("json"))
+            .await
+    }
+
     pub async fn stored_job(&self, key: JobKey) -> Result<StoredJob> {
         self.stored_jobs("key = ?", key).await?.pop().with_context(|| format!("job {key} is gone"))
     }
 
-    async fn stored_jobs(
-        &self,
-        condition: &str,
-        value: impl super::sql::ToValue + Send + Sync,
-    ) -> Result<Vec<StoredJob>> {
+    async fn stored_jobs(&self, condition: &str, value: impl ToValue + Send + Sync) -> Result<Vec<StoredJob>> {
         let jobs =
             sql!(format!("SELECT * FROM jobs JOIN job_specs ON job_key = key WHERE {condition} ORDER BY key"), value);
         let stored = |row: &Row| {
@@ -245,6 +300,7 @@ fn job(row: &Row) -> Result<Job> {
             peak_memory_mb: row.get("peak_memory_mb")?,
             held_memory_mb: row.get("held_memory_mb")?,
         },
+        facts: row.json("facts")?,
         submitted_at: row.get("submitted_at")?,
         started_at: row.get("started_at")?,
         ended_at: row.get("ended_at")?,
@@ -259,5 +315,7 @@ fn task(row: &Row) -> Result<TaskProgress> {
         counts: row.json("counts")?,
         queued: row.get("queued")?,
         canceled: row.get("canceled")?,
+        unknown: row.get("unknown")?,
+        ranges: row.json("ranges")?,
     })
 }

@@ -37,6 +37,8 @@ use crate::model::{JobKey, PersonKey};
 pub enum Topic {
     Job(JobKey),
     Nodes,
+    /// Whether a cluster's scheduler answers.
+    Clusters,
 }
 
 #[derive(Debug, thiserror::Error)]

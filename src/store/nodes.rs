@@ -13,8 +13,9 @@ use crate::model::node::{Health, Node, NodeRole, NodeState};
 use crate::model::{NodeKey, Page, Paging};
 
 const NODES: &str = "SELECT nodes.*,
-    (SELECT CAST(COALESCE(SUM(cores), 0) AS BIGINT) FROM allocations WHERE node_key = nodes.key) AS cores_in_use,
-    (SELECT CAST(COALESCE(SUM(memory_mb), 0) AS BIGINT) FROM allocations WHERE node_key = nodes.key) AS memory_in_use_mb
+    COALESCE(held_cores, (SELECT CAST(SUM(cores) AS BIGINT) FROM allocations WHERE node_key = nodes.key), 0) AS cores_in_use,
+    COALESCE(held_memory_mb, (SELECT CAST(SUM(memory_mb) AS BIGINT) FROM allocations WHERE node_key = nodes.key), 0)
+        AS memory_in_use_mb
     FROM nodes WHERE 1 = 1";
 
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
@@ -25,6 +26,10 @@ pub struct NodeFilter {
     pub state: Option<NodeState>,
     pub health: Option<Health>,
     pub group: Option<String>,
+    /// The clusters whose nodes the caller may not see.
+    #[serde(skip)]
+    #[param(ignore)]
+    pub hidden_clusters: Vec<String>,
 }
 
 /// How many nodes share a state and a health, and what they offer to jobs.
@@ -54,6 +59,7 @@ impl Store {
             .and("state = ?", filter.state)
             .and("health = ?", filter.health)
             .and("',' || LOWER(node_groups) || ',' LIKE ? ESCAPE '!'", group);
+        let found = filter.hidden_clusters.iter().fold(found, |found, hidden| found.and("cluster <> ?", Some(hidden)));
         let order = Order { by: &[By::Text("sort_name"), By::Number("key")], descending: false };
         found.page(self.readers(), order, paging, node).await
     }
@@ -106,9 +112,9 @@ impl Store {
 
     /// The cores and the memory that jobs hold.
     pub async fn held(&self, cluster: Option<&str>) -> Result<(u64, u64)> {
-        let statement = "SELECT CAST(COALESCE(SUM(a.cores), 0) AS BIGINT) AS cores,
-            CAST(COALESCE(SUM(a.memory_mb), 0) AS BIGINT) AS memory_mb FROM allocations a JOIN nodes n ON n.key = a.node_key WHERE 1 = 1";
-        let sums = sql!(statement).and("n.cluster = ?", cluster);
+        let statement = "SELECT CAST(COALESCE(SUM(cores_in_use), 0) AS BIGINT) AS cores,
+            CAST(COALESCE(SUM(memory_in_use_mb), 0) AS BIGINT) AS memory_mb FROM (";
+        let sums = sql!(statement).then(sql!(NODES)).and("cluster = ?", cluster).then(sql!(") AS each_node"));
         Ok(sums.first(self.readers(), |row| Ok((row.get("cores")?, row.get("memory_mb")?))).await?.unwrap_or_default())
     }
 
@@ -134,8 +140,8 @@ impl Write<'_> {
         sql!("DELETE FROM join_tokens WHERE expires_at < ?", expired_before).run(&mut self.tx).await.map(drop)
     }
 
-    /// None if the name or the key is taken.
-    pub async fn add_node(&mut self, it: &Node, public_key: &[u8]) -> Result<Option<NodeKey>> {
+    /// None if the name or the key is taken. A node without an agent has no key.
+    pub async fn add_node(&mut self, it: &Node, public_key: Option<&[u8]>) -> Result<Option<NodeKey>> {
         self.topics.push(Topic::Nodes);
         let statement =
             "INSERT INTO nodes (cluster, name, sort_name, fingerprint, state, reason, health, roles, node_groups,
@@ -143,7 +149,7 @@ impl Write<'_> {
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
         #[rustfmt::skip]
         let add = sql!(
-            statement, it.cluster, it.name, sort_name(&it.name), secret::fingerprint(public_key), it.state, it.reason,
+            statement, it.cluster, it.name, sort_name(&it.name), public_key.map(secret::fingerprint), it.state, it.reason,
             it.health, it.roles, it.groups, it.address, it.facts.cores, it.facts.memory_mb, json(&it.facts),
             json(&it.reading), it.joined_at, it.seen_at,
         );

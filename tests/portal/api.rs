@@ -152,7 +152,8 @@ async fn the_openapi_document_is_whole_and_as_it_was() {
     }
     for listed in document.to_string().split("\"enum\":").skip(1) {
         let words = listed.split(']').next().unwrap();
-        assert_eq!(words, words.to_lowercase(), "these are names from the source, not the API's words");
+        let is_one_case = words == words.to_lowercase() || words == words.to_uppercase();
+        assert!(is_one_case, "{words} are names from the source, not the API's words");
     }
     // One line for each operation and each schema keeps the file short, and its differences readable by word.
     let (mut lines, mut names) = (String::new(), BTreeSet::new());

@@ -2,6 +2,8 @@
 
 mod api;
 #[cfg(feature = "lab")]
+mod backends;
+#[cfg(feature = "lab")]
 mod browser;
 mod cli;
 mod crashes;
@@ -19,4 +21,6 @@ mod running;
 mod scripts;
 mod shells;
 mod sign_in;
+#[cfg(feature = "lab")]
+mod slurm;
 mod up;

@@ -14,7 +14,7 @@ pub fn lines_of(portal: &Portal, name: &str) -> Vec<String> {
 }
 
 pub fn counts(queued: u32, running: u32, finished: u32, failed: u32, canceled: u32) -> Value {
-    json!({"queued": queued, "running": running, "finished": finished, "failed": failed, "canceled": canceled})
+    json!({"queued": queued, "running": running, "finished": finished, "failed": failed, "canceled": canceled, "unknown": 0})
 }
 
 pub async fn wait_for_reason(job: &Job, part: &str) -> Value {

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::{Job, batch, program};
+use crate::agent::os::account::Account;
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::model::os_text;
@@ -21,7 +22,7 @@ use crate::model::spec::{Environment, TaskSpec};
 /// For each try at the login shell.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LOGIN_BYTES: usize = 4 << 20;
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 const BEGIN: &str = "nodehouse-environment-follows";
 const END: &str = "NODEHOUSE_ENVIRONMENT_ENDS=1";
@@ -40,31 +41,26 @@ pub type Variables = BTreeMap<OsString, OsString>;
 
 /// What all of a job's tasks start from.
 pub struct Base {
-    variables: Variables,
+    pub variables: Variables,
     /// For the error output of each run.
     pub warning: Option<String>,
 }
 
 impl Base {
-    pub fn capture(job: &Job) -> Self {
-        let account = &job.account;
-        let identity: [(OsString, OsString); 4] = [
-            ("HOME".into(), account.home.clone().into()),
-            ("SHELL".into(), account.shell.clone().into()),
-            ("USER".into(), account.name.clone().into()),
-            ("LOGNAME".into(), account.name.clone().into()),
-        ];
-        let mut bare = Variables::from(identity.clone());
-        bare.insert("PATH".into(), DEFAULT_PATH.into());
-        bare.extend(std::env::var_os("LANG").map(|language| ("LANG".into(), language)));
-        let found = match &job.charter.allocation.base_env {
-            Some(given) => Some(decoded(given).chain(identity).collect()),
-            None => log_in(job, &bare),
+    pub(super) fn capture(job: &Job) -> Self {
+        Self::of(&job.account, job.charter.allocation.base_env.as_ref(), &job.charter.mark, &|| job.is_stopping())
+    }
+
+    /// The login shell gets `mark`, and is given up once `is_unwanted`.
+    pub fn of(account: &Account, given: Option<&Environment>, mark: &str, is_unwanted: &dyn Fn() -> bool) -> Self {
+        let found = match given {
+            Some(given) => Some(decoded(given).chain(identity(account)).collect()),
+            None => log_in(&Login { account, mark, is_unwanted }),
         };
         let warning = found.is_none().then(|| {
             "your login files did not run to their end, so this starts without your login environment".to_owned()
         });
-        let mut variables = found.unwrap_or(bare);
+        let mut variables = found.unwrap_or_else(|| bare(account));
         variables.retain(|name, _| !NOT_INHERITED.iter().any(|dropped| name == dropped));
         if variables.contains_key(OsStr::new("CONDA_EXE")) {
             variables.entry("BASH_FUNC_conda%%".into()).or_insert(CONDA_FUNCTION.into());
@@ -73,7 +69,7 @@ impl Base {
     }
 
     /// All but the variables that differ between subtasks.
-    pub fn for_task(&self, job: &Job, task: u32, spec: &TaskSpec) -> Variables {
+    pub(super) fn for_task(&self, job: &Job, task: u32, spec: &TaskSpec) -> Variables {
         let (charter, allocation) = (&job.charter, &job.charter.allocation);
         let own = [
             ("NODEHOUSE_JOB_ID", allocation.job_id.to_string()),
@@ -93,21 +89,43 @@ impl Base {
     }
 }
 
-fn decoded(environment: &Environment) -> impl Iterator<Item = (OsString, OsString)> {
+fn identity(account: &Account) -> [(OsString, OsString); 4] {
+    [
+        ("HOME".into(), account.home.clone().into()),
+        ("SHELL".into(), account.shell.clone().into()),
+        ("USER".into(), account.name.clone().into()),
+        ("LOGNAME".into(), account.name.clone().into()),
+    ]
+}
+
+/// What a process has before any login file.
+pub fn bare(account: &Account) -> Variables {
+    let language = std::env::var_os("LANG").map(|language| ("LANG".into(), language));
+    identity(account).into_iter().chain([("PATH".into(), DEFAULT_PATH.into())]).chain(language).collect()
+}
+
+pub fn decoded(environment: &Environment) -> impl Iterator<Item = (OsString, OsString)> {
     environment.iter().map(|(name, value)| (os_text::decode(name), os_text::decode(value)))
+}
+
+struct Login<'a> {
+    account: &'a Account,
+    mark: &'a str,
+    is_unwanted: &'a dyn Fn() -> bool,
 }
 
 /// First as an interactive shell, since that is where tools such as conda put their set-up. Login files
 /// that prompt or start another shell get a second try without, and bash stands in for a shell such as nologin.
-fn log_in(job: &Job, bare: &Variables) -> Option<Variables> {
-    let (own, bash) = (job.account.shell.as_path(), program::bash());
+fn log_in(login: &Login) -> Option<Variables> {
+    let (own, bash) = (login.account.shell.as_path(), program::bash());
     let shells = [Some(own), (own.file_name() != bash.file_name() || !own.exists()).then_some(bash)];
     let mut tries = shells.into_iter().flatten().flat_map(|shell| [(shell, true), (shell, false)]);
-    tries.find_map(|(shell, is_interactive)| ask_shell(job, bare, shell, is_interactive).ok().flatten())
+    tries.find_map(|(shell, is_interactive)| ask_shell(login, shell, is_interactive).ok().flatten())
 }
 
-fn ask_shell(job: &Job, bare: &Variables, shell: &Path, is_interactive: bool) -> io::Result<Option<Variables>> {
-    if job.is_stopping() {
+fn ask_shell(login: &Login, shell: &Path, is_interactive: bool) -> io::Result<Option<Variables>> {
+    let Login { account, mark, is_unwanted } = *login;
+    if is_unwanted() {
         return Ok(None);
     }
     let name = shell.file_name().unwrap_or_default().to_string_lossy();
@@ -117,14 +135,14 @@ fn ask_shell(job: &Job, bare: &Variables, shell: &Path, is_interactive: bool) ->
     // A leading dash makes any shell a login shell; csh takes -l only on its own.
     command.arg0(format!("-{name}")).args(is_interactive.then_some("-i"));
     command.arg("-c").arg(format!("{exports} echo {BEGIN}; exec /usr/bin/env -0 {END}"));
-    command.env_clear().envs(bare).env("TERM", "dumb").env(MARK_VARIABLE, &job.charter.mark);
-    command.current_dir(if job.account.home.join(".").is_dir() { &job.account.home } else { Path::new("/") });
+    command.env_clear().envs(bare(account)).env("TERM", "dumb").env(MARK_VARIABLE, mark);
+    command.current_dir(if account.home.join(".").is_dir() { &account.home } else { Path::new("/") });
     command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
     let child = Child::spawn(command)?;
 
     let (began, mut said, mut chunk) = (Instant::now(), Vec::new(), [0; 16 << 10]);
     let mut has_ended = false;
-    while began.elapsed() < LOGIN_PATIENCE && said.len() < MAX_LOGIN_BYTES && !job.is_stopping() {
+    while began.elapsed() < LOGIN_PATIENCE && said.len() < MAX_LOGIN_BYTES && !is_unwanted() {
         // What the login files left running may hold the pipe open, so the shell's end is the end.
         if child.wait_for_output(Some(&reader), Some(Duration::from_millis(100))) {
             match reader.read(&mut chunk) {

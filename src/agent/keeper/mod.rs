@@ -2,7 +2,7 @@
 //! It takes each grant once, runs it on a thread of its own, and writes what happens to the spool.
 
 mod batch;
-mod environment;
+pub(super) mod environment;
 mod files;
 mod output;
 mod program;

@@ -41,9 +41,13 @@ impl Login {
             folder = if folder != *home && probe(home).is_ok() { home.clone() } else { PathBuf::from("/") };
         }
 
-        let mut command = Command::new(shell);
-        // A leading dash makes any shell a login shell.
-        command.arg0(format!("-{program}")).current_dir(&folder).env_clear().env("PATH", DEFAULT_PATH);
+        let mut command = Command::new(charter.through.first().map_or(shell.as_path(), Path::new));
+        match charter.through.split_first() {
+            Some((_, args)) => command.args(args.iter().map(|arg| os_text::decode(arg))).arg(shell).arg("-l"),
+            // A leading dash makes any shell a login shell.
+            None => command.arg0(format!("-{program}")),
+        };
+        command.current_dir(&folder).env_clear().env("PATH", DEFAULT_PATH);
         command.env("LANG", std::env::var_os("LANG").unwrap_or("C.UTF-8".into())).envs(session.variables);
         command.envs(charter.variables.iter().map(|(name, value)| (os_text::decode(name), os_text::decode(value))));
         command.envs([("HOME", home), ("SHELL", shell), ("PWD", &folder)]).envs([("USER", name), ("LOGNAME", name)]);

@@ -41,6 +41,7 @@ pub struct Charter {
     pub folder: String,
     pub size: Size,
     pub variables: Vec<(String, String)>,
+    pub through: Vec<String>,
     pub pam_service: Option<String>,
     pub remote_host: String,
     pub unattended_seconds: u64,

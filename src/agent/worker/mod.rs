@@ -2,6 +2,7 @@
 //! request, so one that hangs holds up no other. It exits when it has had none for a while.
 
 mod files;
+mod run;
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -83,6 +84,8 @@ async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
             files::answer(worker, FileRequest { roots: Vec::new(), ask }, stream).await
         }
         Ok(Request::Files(request)) => files::answer(worker, request, stream).await,
+        Ok(Request::Run(request)) => run::answer(worker, request, stream).await,
+        Ok(Request::Environment { given }) => run::environment(worker, given, stream).await,
         Err(error) => {
             let message = format!("The worker on {} does not understand the request: {error}.", worker.node);
             refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await

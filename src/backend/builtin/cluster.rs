@@ -77,7 +77,7 @@ pub struct Cluster {
     pub jobs: HashMap<JobKey, ActiveJob>,
     pub allocations: HashMap<AllocationKey, Allocation>,
     pub members: HashMap<NodeKey, Member>,
-    pub loads: HashMap<PersonKey, Load>,
+    pub loads: HashMap<Option<PersonKey>, Load>,
     /// An entry may outlive its job's deadline, and is checked when it falls due.
     pub deadlines: BTreeSet<(Timestamp, JobKey)>,
     pub last_job_id: i64,

@@ -9,11 +9,10 @@ use super::reports::Fate;
 use super::{Answer, Command};
 use crate::backend::{Error, Submission};
 use crate::model::attempt::AttemptState;
-use crate::model::job::{Counts, Job, JobEventKind, JobState, JobUsage};
+use crate::model::job::{Counts, Job, JobEventKind};
 use crate::model::node::Health;
 use crate::model::person::AuditRecord;
 use crate::model::ranges::RangeSet;
-use crate::model::spec::JobSpec;
 use crate::model::{Invalid, JobKey, PersonKey, units};
 use crate::scheduler::Misfit;
 use crate::store::changes::Submitted;
@@ -67,48 +66,27 @@ impl Cluster {
         if self.batch.changes.submitted.values().any(|it| it.idempotency_key.as_ref() == Some(key)) {
             self.flush().await?;
         }
-        let store = &self.site.store;
-        let Some(job) = store.job_with_idempotency_key(submission.owner.key, key).await? else { return Ok(None) };
-        // The site's defaults and the caller's environment may have changed since.
-        let essence = |spec: &JobSpec| {
-            let tasks = spec.tasks.iter().map(|task| (task.command.clone(), task.script.clone(), task.sweep));
-            (spec.name.clone(), spec.work_dir.clone(), spec.env.clone(), tasks.collect::<Vec<_>>())
-        };
-        let is_same =
-            job.cluster == self.site.name && essence(&store.job_spec(job.key).await?) == essence(&submission.spec);
-        let clash = format!("This Idempotency-Key made job {}, which is a different one. Use a new key.", job.id);
-        Ok(Some(if is_same { Ok(job) } else { Err(Error::Conflict(clash)) }))
+        submission.earlier(&self.site.store, &self.site.name).await
     }
 
     fn submit(
         &mut self,
         Submission { owner, account, spec, warnings, idempotency_key, audit }: Submission,
     ) -> Result<Job, Error> {
+        let key = JobKey(self.site.store.next_key());
         let job = Job {
-            key: JobKey(self.site.store.next_key()),
-            owner_key: owner.key,
-            cluster: self.site.name.clone(),
-            id: self.last_job_id + 1,
+            owner_key: Some(owner.key),
             name: spec.name.clone(),
             owner: owner.name,
-            account,
             project: spec.project.clone(),
             priority: spec.priority.unwrap_or_default(),
-            state: JobState::Queued,
-            reason: String::new(),
-            last_error: String::new(),
             subtasks: Counts { queued: spec.subtasks() as u32, ..Counts::default() },
             cores: (0..spec.tasks.len()).map(|index| spec.needs(index).0).max().unwrap_or(1),
-            cores_in_use: 0,
             time_limit_seconds: spec.time_limit_seconds,
-            nodes: String::new(),
-            usage: JobUsage::default(),
-            submitted_at: Timestamp::now(),
-            started_at: None,
-            ended_at: None,
+            ..Job::new(key, &self.site.name, self.last_job_id + 1, &account, Timestamp::now())
         };
         let active = ActiveJob::new(job.clone(), spec);
-        self.check_room(owner.key, active.weight)?;
+        self.check_room(job.owner_key, active.weight)?;
         self.check_fit(&active)?;
         self.last_job_id = job.id;
         let changes = &mut self.batch.changes;
@@ -122,7 +100,7 @@ impl Cluster {
         Ok(job)
     }
 
-    fn check_room(&self, owner: PersonKey, weight: usize) -> Result<(), Error> {
+    fn check_room(&self, owner: Option<PersonKey>, weight: usize) -> Result<(), Error> {
         let load = self.loads.get(&owner).copied().unwrap_or_default();
         let most = if load.jobs >= MAX_JOBS_PER_PERSON {
             format!("{} jobs", units::grouped(MAX_JOBS_PER_PERSON as u64))

@@ -77,10 +77,9 @@ impl ActiveJob {
         let progress = |(number, subtasks)| TaskProgress {
             job: job.key,
             number,
-            reason: String::new(),
             counts: Counts { queued: subtasks, ..Counts::default() },
             queued: (1..subtasks + 1).into(),
-            canceled: RangeSet::default(),
+            ..TaskProgress::default()
         };
         let tasks = (1..).zip(spec.tasks.iter().map(|task| task.subtasks())).map(progress).collect();
         let mut job = Self::with(job, spec, tasks, Memo::default());

@@ -16,9 +16,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 
 use self::cluster::{Cluster, Site};
-use super::{Backend, Error, NodeCommand, Reply, Submission};
+use super::{Backend, Error, JobOrder, NodeCommand, Reply, Submission};
 use crate::config::head::AgentsConfig;
 use crate::hub::AgentEvent;
+use crate::model::cluster::Feature;
+use crate::model::command::JobCommand;
 use crate::model::job::Job;
 use crate::model::person::AuditRecord;
 use crate::model::settings::Settings;
@@ -75,16 +77,17 @@ impl Backend for Builtin {
         self.ask(|answer| Command::Submit(Box::new(submission), answer))
     }
 
-    fn reads_headers(&self) -> bool {
-        false
+    fn features(&self) -> &'static [Feature] {
+        use Feature::*;
+        &[Priority, NodeGroups, Asterisk, KeptOutput, SiteDefaults, ComputeAgents]
     }
 
-    fn cancel(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()> {
-        self.ask(|answer| Command::Cancel(job, audit, answer))
-    }
-
-    fn requeue(&self, job: JobKey, audit: AuditRecord) -> Reply<'_, ()> {
-        self.ask(|answer| Command::Requeue(job, audit, answer))
+    fn command_job(&self, JobOrder { job, command, audit, .. }: JobOrder) -> Reply<'_, ()> {
+        match command {
+            JobCommand::Cancel => self.ask(|answer| Command::Cancel(job.key, audit, answer)),
+            JobCommand::Requeue => self.ask(|answer| Command::Requeue(job.key, audit, answer)),
+            other => unreachable!("{other:?} is not among its features"),
+        }
     }
 
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()> {

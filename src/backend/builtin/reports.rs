@@ -197,6 +197,8 @@ impl Work<'_> {
             cpu_ms: 0,
             peak_memory_kb: 0,
             output_bytes,
+            stdout: String::new(),
+            stderr: String::new(),
         }
     }
 

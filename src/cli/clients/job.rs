@@ -1,5 +1,9 @@
 //! `nodehouse job`.
 
+use std::cell::Cell;
+use std::fmt;
+use std::str::FromStr;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,6 +13,7 @@ use super::api::persistently;
 use super::output::{self, Pace};
 use super::screen::{Row, read, text, time};
 use super::{EVERYTHING, Session, check, submit};
+use crate::model::command::{JobCommand, JobPart, Signal};
 use crate::model::job::{Counts, Job, JobEvent, JobState};
 use crate::model::units;
 
@@ -40,14 +45,28 @@ pub enum Command {
     /// Wait until a job ends, and fail unless it finished
     Wait { id: i64 },
     /// Stop jobs
-    Cancel {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<i64>,
-    },
+    Cancel(Targets),
     /// Run again all of a job that has not finished, under the same id
-    Requeue {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<i64>,
+    Requeue(Targets),
+    /// Keep what waits of jobs from starting
+    Hold(Targets),
+    /// Let jobs that are held start
+    Release(Targets),
+    /// Send a signal to every process of jobs
+    Signal {
+        /// USR1, USR2, HUP, INT, QUIT, ALRM, TERM, STOP or CONT
+        #[arg(value_parser = parse_signal)]
+        signal: Signal,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Change the time limit of jobs
+    Set {
+        #[command(flatten)]
+        targets: Targets,
+        /// Such as 45m or 2h30m
+        #[arg(long, alias = "time", value_name = "TIME", value_parser = units::parse_duration)]
+        time_limit: u64,
     },
     /// Submit a copy of a job
     Clone { id: i64 },
@@ -57,12 +76,50 @@ pub enum Command {
     History { id: i64 },
 }
 
+#[derive(clap::Args)]
+pub struct Targets {
+    /// ID_VALUE is one run of a sweep or an array
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<Target>,
+    /// Only this task, counting from 1
+    #[arg(long, value_name = "N")]
+    task: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Target {
+    id: i64,
+    value: Option<i64>,
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = || match text.split_once('_') {
+            Some((id, value)) => Some(Self { id: id.parse().ok()?, value: Some(value.parse().ok()?) }),
+            None => Some(Self { id: text.parse().ok()?, value: None }),
+        };
+        read().ok_or("write a job's id, such as 12, or 12_3 for its run with the value 3")
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.id, text(self.value.map(|value| format!("_{value}"))))
+    }
+}
+
+fn parse_signal(text: &str) -> Result<Signal, String> {
+    text.to_ascii_uppercase().trim_start_matches("SIG").parse()
+}
+
 #[derive(clap::Args, Serialize)]
 pub struct Filter {
     /// An id, or part of a name, project or owner
     #[arg(value_name = "TEXT")]
     q: Option<String>,
-    /// queued, running, finished, failed or canceled
+    /// queued, running, finished, failed, canceled or unknown
     #[arg(long)]
     state: Option<JobState>,
     /// Only those that have not ended
@@ -83,7 +140,16 @@ pub struct Filter {
 impl Command {
     pub(super) async fn run(self, session: &Session) -> Result<()> {
         let Session { api, screen, .. } = session;
-        let act = async |id, verb| api.post(&session.in_job(id, &[verb]), &json!({})).await;
+        let order = async |Targets { ids, task }, verb, body: Value, command: JobCommand| {
+            let part = Cell::new(JobPart::default());
+            let send = async |&Target { id, value }: &Target| {
+                part.set(JobPart { task, value });
+                let mut body = body.clone();
+                (body["task"], body["value"]) = (json!(task), json!(value));
+                api.post(&session.in_job(id, &[verb]), &body).await
+            };
+            screen.each(&ids, send, |job| obeyed(command, part.get(), job)).await
+        };
         match self {
             Self::Submit(options) => options.submit(session).await,
             Self::Check { file } => check::run(&file, screen),
@@ -91,9 +157,13 @@ impl Command {
                 if mine {
                     filter.owner = api.get(&["me"]).await?["name"].as_str().map(String::from);
                 }
+                session.warn_if_outdated().await;
                 screen.table::<Job>(api.list(&session.in_cluster(&["jobs"]), &filter, Some(limit)).await?)
             }
-            Self::Show { id } => screen.details(api.get(&session.in_job(id, &[])).await?, details),
+            Self::Show { id } => {
+                session.warn_if_outdated().await;
+                screen.details(api.get(&session.in_job(id, &[])).await?, details)
+            }
             Self::Output(options) => options.print(session).await,
             Self::Wait { id } => {
                 let job = wait(session, api.get(&session.in_job(id, &[])).await?).await?;
@@ -103,18 +173,21 @@ impl Command {
                 }
                 outcome
             }
-            Self::Cancel { ids } => {
-                let stopping = |job: Job| match job.state.has_ended() {
-                    true => standing(job),
-                    false => format!("Job {} is being stopped.", job.id),
-                };
-                screen.each(&ids, async |id| act(*id, "cancel").await, stopping).await
+            Self::Cancel(targets) => order(targets, "cancel", json!({}), JobCommand::Cancel).await,
+            Self::Requeue(targets) => order(targets, "requeue", json!({}), JobCommand::Requeue).await,
+            Self::Hold(targets) => order(targets, "hold", json!({}), JobCommand::Hold).await,
+            Self::Release(targets) => order(targets, "release", json!({}), JobCommand::Release).await,
+            Self::Signal { signal, targets } => {
+                order(targets, "signal", json!({"signal": signal}), JobCommand::Signal(signal)).await
             }
-            Self::Requeue { ids } => {
-                let requeued = |job: Job| format!("Job {} will run again.", job.id);
-                screen.each(&ids, async |id| act(*id, "requeue").await, requeued).await
+            Self::Set { targets, time_limit: seconds } => {
+                order(targets, "time-limit", json!({"time_limit_seconds": seconds}), JobCommand::TimeLimit { seconds })
+                    .await
             }
-            Self::Clone { id } => screen.say(act(id, "clone").await.inspect(submit::warn)?, submitted),
+            Self::Clone { id } => {
+                let copy = api.post(&session.in_job(id, &["clone"]), &json!({})).await;
+                screen.say(copy.inspect(submit::warn)?, submitted)
+            }
             Self::Spec { id } => {
                 screen.say(api.get(&session.in_job(id, &["spec"])).await?, |it: Value| format!("{it:#}"))
             }
@@ -150,6 +223,15 @@ pub fn submitted(job: Job) -> String {
     format!("Submitted job {}", job.id)
 }
 
+fn obeyed(command: JobCommand, part: JobPart, job: Job) -> String {
+    match (command, part.is_whole()) {
+        (JobCommand::Cancel, true) if job.state.has_ended() => standing(job),
+        (JobCommand::Cancel, true) => format!("Job {} is being stopped.", job.id),
+        (JobCommand::Requeue, true) => format!("Job {} will run again.", job.id),
+        _ => format!("You {}.", command.done_to(&part.of(format!("job {}", job.id)))),
+    }
+}
+
 fn standing(job: Job) -> String {
     let verb = match job.state {
         JobState::Finished | JobState::Failed => "has",
@@ -159,9 +241,10 @@ fn standing(job: Job) -> String {
 }
 
 /// `3 running, 990 finished, 7 failed`.
-pub fn tally(Counts { queued, running, finished, failed, canceled }: Counts) -> String {
-    let parts = [queued, running, finished, failed, canceled].into_iter();
-    let parts = parts.zip(["queued", "running", "finished", "failed", "canceled"]).filter(|(count, _)| *count > 0);
+pub fn tally(Counts { queued, running, finished, failed, canceled, unknown }: Counts) -> String {
+    let parts = [queued, running, finished, failed, canceled, unknown].into_iter();
+    let parts =
+        parts.zip(["queued", "running", "finished", "failed", "canceled", "unknown"]).filter(|(count, _)| *count > 0);
     parts.map(|(count, state)| format!("{} {state}", units::grouped(count))).collect::<Vec<_>>().join(", ")
 }
 
@@ -176,11 +259,15 @@ fn details(job: Job) -> Vec<(&'static str, String)> {
         ("Last error", job.last_error),
         ("Owner", format!("{} (OS account {})", job.owner, job.account)),
         ("Project", job.project),
-        ("Priority", job.priority.to_string()),
+        ("Priority", text(Some(job.priority).filter(|_| job.facts.partition.is_empty()))),
+        ("Partition", job.facts.partition),
+        ("QOS", job.facts.qos),
+        ("GPUs", text(Some(job.facts.gpus).filter(|gpus| *gpus > 0))),
         ("Subtasks", tally(job.subtasks)),
         ("Cores", format!("{} for a run, {} in use", job.cores, job.cores_in_use)),
         ("Nodes", job.nodes),
         ("Submitted", time(job.submitted_at)),
+        ("Expected start", time(job.facts.expected_start_at)),
         ("Started", time(job.started_at)),
         ("Ended", time(job.ended_at)),
         ("Run time", ran),

@@ -17,6 +17,7 @@ use anyhow::Result;
 use self::api::Api;
 use self::screen::Screen;
 pub use self::screen::harmless;
+use crate::model::cluster::Cluster;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,6 +68,14 @@ impl Session {
 
     fn in_cluster(&self, rest: &[&str]) -> Vec<String> {
         ["clusters", &self.cluster].iter().chain(rest).map(|part| part.to_string()).collect()
+    }
+
+    /// A failure is left for the request that follows to report.
+    async fn warn_if_outdated(&self) {
+        let cluster = self.api.get(&self.in_cluster(&[])).await.and_then(screen::read::<Cluster>);
+        if let Some(outage) = cluster.ok().and_then(|cluster| cluster.outage()) {
+            eprintln!("nodehouse: warning: {}", harmless(&outage));
+        }
     }
 
     fn in_job(&self, id: i64, rest: &[&str]) -> Vec<String> {

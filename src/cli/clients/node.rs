@@ -35,8 +35,10 @@ pub enum Command {
     /// Approve nodes that have joined, leaving them offline
     Approve(Names),
     /// Let nodes take work
+    #[command(alias = "resume")]
     Online(Names),
     /// Give nodes no more work; what runs there goes on
+    #[command(alias = "drain")]
     Offline {
         #[command(flatten)]
         nodes: Names,
@@ -91,7 +93,10 @@ impl Command {
             screen.each(&names, send, |node: Node| format!("{} is {}.", node.name, node.state)).await
         };
         match self {
-            Self::List(filter) => screen.table::<Node>(api.list(&session.in_cluster(&["nodes"]), &filter, None).await?),
+            Self::List(filter) => {
+                session.warn_if_outdated().await;
+                screen.table::<Node>(api.list(&session.in_cluster(&["nodes"]), &filter, None).await?)
+            }
             Self::Show { name } => screen.details(api.get(&path(&name)).await?, details),
             Self::Invite { roles, hours, approved } => {
                 let new = NewInvitation { expires_in_hours: hours, roles, approved };
@@ -120,7 +125,9 @@ impl Command {
 }
 
 fn details(node: Node) -> Vec<(&'static str, String)> {
+    let agent = node.has_agent().then(|| format!("{}, from {}", node.facts.agent_version, node.address));
     let Node { facts, reading, .. } = node;
+    let gpus = facts.gpus.iter().map(|it| format!("{} of {} {}", it.in_use, it.count, it.kind).trim_end().to_owned());
     let [held, offered, used] = [node.memory_in_use_mb, facts.memory_mb, reading.memory_used_mb].map(units::memory);
     vec![
         ("Node", format!("{} of {}", node.name, node.cluster)),
@@ -131,10 +138,11 @@ fn details(node: Node) -> Vec<(&'static str, String)> {
         ("Groups", joined(&node.groups)),
         ("Cores", format!("{} of {} held by jobs; load {:.2}", node.cores_in_use, facts.cores, reading.load)),
         ("Memory", format!("{held} of {offered} held by jobs; {used} in use")),
+        ("GPUs in use", gpus.collect::<Vec<_>>().join(", ")),
         ("Limits", facts.limits_note),
         ("Runs only for", text(facts.only_account)),
         ("System", facts.os),
-        ("Agent", format!("{}, from {}", facts.agent_version, node.address)),
+        ("Agent", text(agent)),
         ("Joined", time(node.joined_at)),
         ("Last heard", time(node.seen_at)),
     ]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::screen::{Row, harmless, read, text};
+use super::screen::{Row, harmless, print, read, text};
 use super::{Session, assignment, job, output};
 use crate::formats::sbatch::Script;
 use crate::model::job::Job;
@@ -47,8 +47,8 @@ pub struct Options {
     /// What lists call it [default: the program's or the script's name]
     #[arg(long)]
     name: Option<String>,
-    /// The project that it is for
-    #[arg(long)]
+    /// The project that it is for; on Slurm, the account
+    #[arg(long, alias = "account")]
     project: Option<String>,
     /// lowest, below_normal, normal, above_normal, highest, or 0 to 4000
     #[arg(long)]
@@ -68,6 +68,21 @@ pub struct Options {
     /// Run only on nodes that are in all of these groups
     #[arg(long = "node-group", value_name = "NAME", value_delimiter = ',')]
     node_groups: Vec<String>,
+    /// Slurm's partition
+    #[arg(long, value_name = "NAME")]
+    partition: Option<String>,
+    /// Slurm's QOS
+    #[arg(long, value_name = "NAME")]
+    qos: Option<String>,
+    /// Slurm's reservation
+    #[arg(long, value_name = "NAME")]
+    reservation: Option<String>,
+    /// GPUs for each run
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Their type [default: any]
+    #[arg(long, value_name = "NAME", requires = "gpus")]
+    gpu_type: Option<String>,
     /// Where it starts [default: the current folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
@@ -101,6 +116,10 @@ impl Options {
         if self.dry_run {
             let previews: Page<Value> = read(api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?)?;
             previews.items.iter().for_each(warn);
+            let sent: Vec<_> = previews.items.iter().filter_map(|task| task["sent"].as_str()).collect();
+            if !sent.is_empty() && !screen.json {
+                return print(os_text::decode(&(sent.join("\n\n") + "\n")).as_encoded_bytes());
+            }
             return screen.table::<Preview>(previews);
         }
         let mut request = api.request(Method::POST, &session.in_cluster(&["jobs"])).json(&spec);
@@ -158,6 +177,11 @@ impl Options {
             max_cores: self.max_cores.or(base.max_cores),
             time_limit_seconds: self.time_limit.or(base.time_limit_seconds),
             node_groups: if self.node_groups.is_empty() { base.node_groups } else { self.node_groups.clone() },
+            partition: self.partition.clone().unwrap_or(base.partition),
+            qos: self.qos.clone().unwrap_or(base.qos),
+            reservation: self.reservation.clone().unwrap_or(base.reservation),
+            gpus: self.gpus.or(base.gpus),
+            gpu_type: self.gpu_type.clone().unwrap_or(base.gpu_type),
             work_dir,
             stdout: path(&self.stdout, base.stdout),
             stderr: path(&self.stderr, base.stderr),

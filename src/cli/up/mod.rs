@@ -2,6 +2,7 @@
 
 mod folder;
 mod nodes;
+mod slurm;
 
 use std::io::{Write, stdout};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -16,6 +17,7 @@ use self::nodes::Nodes;
 use super::head;
 use crate::config::head::HeadConfig;
 use crate::config::host_name;
+use crate::model::cluster::ClusterKind;
 use crate::model::units;
 use crate::service::people::PersonChange;
 use crate::service::tokens::NewToken;
@@ -47,17 +49,28 @@ pub struct Options {
     /// Serve HTTPS, with a certificate from the head's own authority
     #[arg(long)]
     tls: bool,
+    /// Make the Slurm on PATH the default cluster, and run no job on this machine
+    #[arg(long)]
+    slurm: bool,
 }
 
 pub async fn up(options: Options) -> Result<()> {
-    let (config, folder) = options.settings()?;
+    let (mut config, folder) = options.settings()?;
     let account = agent::current_account()?;
+    if options.slurm {
+        slurm::add_cluster(&mut config, &account)?;
+        options.cores.inspect(|_| tracing::warn!("--cores has no effect with --slurm, which runs no job here"));
+    }
+    let is_slurm = config.clusters[0].kind == ClusterKind::Slurm;
     let site_tls = if options.tls { None } else { head::site_tls(&config.web)? };
-    let socket = match head::bind_web(options.listen.or(config.web.listen)).await {
+    let listen = options.listen.or(config.web.listen);
+    let socket = match head::bind_web(listen).await {
         Err(_) if folder.is_in_use() => bail!(
             "another head is already running in {0}; `nodehouse admin-link --data {0}` prints a link to it",
             folder.path().display()
         ),
+        // Others on a login node may have the usual port.
+        Err(_) if options.slurm && listen.is_none() => head::bind_web(Some((Ipv4Addr::LOCALHOST, 0).into())).await?,
         bound => bound?,
     };
     let agents = bind_agents(config.agents.listen, &folder).await?;
@@ -69,8 +82,12 @@ pub async fn up(options: Options) -> Result<()> {
     folder.write("agents-port", &agent_address.port().to_string())?;
     let admin = mapped_admin(&service, &account).await?;
     let (head, cores) = (head::reachable(agent_address), options.cores);
-    let nodes = Nodes { service: &service, admin: &admin, folder: &folder, head, account: &account, cores };
+    let nodes = Nodes { service: &service, admin: &admin, folder: &folder, head, account: &account, cores, is_slurm };
     let running = nodes.start(options.nodes.unwrap_or(nodes.known().max(1))).await?;
+    let subject = match is_slurm {
+        true => slurm::first_answer(&service, &admin).await?,
+        false => units::count(running.len() as u64, "node"),
+    };
 
     let public_url = config.web.public_url.clone();
     // The site's certificate is for the site's name.
@@ -89,17 +106,19 @@ pub async fn up(options: Options) -> Result<()> {
     // Requests have been waiting in the listener's queue, so whoever sees the file or an answer sees both.
     folder.publish(&access)?;
     web::start(service.clone(), &config.web, Listener { socket, tls })?;
-    _ = writeln!(stdout(), "{}", welcome(&link, running.len(), address, &account, &access, &folder));
+    _ = writeln!(stdout(), "{}", welcome(&link, &subject, address, &account, &access, &folder));
 
     tokio::select! {
         stopped = stop => stopped?,
         Err(error) = nodes.supervise(running) => return Err(error),
     }
-    let left = match service.overview(&admin, None).await?.running_jobs {
+    let left = match service.overview(&admin, "default").await?.running_jobs {
+        _ if is_slurm => "Slurm goes on with your jobs".into(),
         0 => "No job is running".into(),
         jobs => format!("It leaves {} running", units::count(jobs, "job")),
     };
     let again = options.data.map(|data| format!(" --data {}", data.display())).unwrap_or_default();
+    let again = again + if options.slurm { " --slurm" } else { "" };
     // Ctrl-C has also ended any `tee` that was reading this.
     _ = writeln!(stdout(), "\nNodehouse has stopped. {left}. `nodehouse up{again}` carries on from here.");
     Ok(())
@@ -157,7 +176,7 @@ fn own_tls(service: &Service, address: SocketAddr, public_url: Option<&str>) -> 
     server::tls(chain, key)
 }
 
-fn welcome(link: &str, nodes: usize, address: SocketAddr, account: &str, access: &Access, folder: &Folder) -> String {
+fn welcome(link: &str, subject: &str, address: SocketAddr, account: &str, access: &Access, folder: &Folder) -> String {
     let (port, target, host) = (address.port(), head::reachable(address), host_name());
     let container = match address.ip().is_loopback() {
         true => format!("add --listen 0.0.0.0:{port} here, and publish the port with -p 127.0.0.1:{port}:{port}"),
@@ -171,13 +190,12 @@ fn welcome(link: &str, nodes: usize, address: SocketAddr, account: &str, access:
         None => String::new(),
     };
     format!(
-        "Nodehouse is up, with {nodes}. This link signs you in as admin, once:\n\n    {link}\n\n\
+        "Nodehouse is up, with {subject}. This link signs you in as admin, once:\n\n    {link}\n\n\
          Over SSH:        first run `ssh -L {port}:{target} {account}@{host}` on your own machine\n\
          In a container:  {container}\n\
          Command line:    nodehouse job submit --wait hostname\n\
          API:             the address and a token are in {env}\n\n\
          {caution}Ctrl-C stops the portal, and leaves running jobs running.",
-        nodes = units::count(nodes as u64, "node"),
         env = folder.path().join("env").display(),
     )
 }

@@ -24,6 +24,8 @@ pub struct Nodes<'a> {
     pub head: SocketAddr,
     pub account: &'a str,
     pub cores: Option<u32>,
+    /// They are then only login nodes.
+    pub is_slurm: bool,
 }
 
 pub struct Running {
@@ -34,13 +36,13 @@ pub struct Running {
 impl Nodes<'_> {
     /// How many an earlier `up` ran in this folder.
     pub fn known(&self) -> u32 {
-        (1..).take_while(|number| self.data_of(&name(*number)).exists()).last().unwrap_or(0)
+        (1..).take_while(|number| self.data_of(&self.name(*number)).exists()).last().unwrap_or(0)
     }
 
     /// Ends when all of them have connected.
     pub async fn start(&self, count: u32) -> Result<Vec<Running>> {
         let token = if count > 0 { Some(self.invite().await?) } else { None };
-        try_join_all((1..=count).map(|number| self.start_one(name(number), token.as_deref()))).await
+        try_join_all((1..=count).map(|number| self.start_one(self.name(number), token.as_deref()))).await
     }
 
     /// Starts again any agent that dies.
@@ -59,7 +61,7 @@ impl Nodes<'_> {
     }
 
     async fn invite(&self) -> Result<String> {
-        let roles = vec![NodeRole::Compute, NodeRole::Login];
+        let roles = if self.is_slurm { vec![NodeRole::Login] } else { vec![NodeRole::Compute, NodeRole::Login] };
         let invitation = NewInvitation { expires_in_hours: 1, roles, approved: true };
         Ok(self.service.invite_nodes(self.admin, "default", invitation).await?.token)
     }
@@ -100,8 +102,8 @@ impl Nodes<'_> {
     fn data_of(&self, name: &str) -> PathBuf {
         self.folder.path().join("nodes").join(name)
     }
-}
 
-fn name(number: u32) -> String {
-    format!("node{number}")
+    fn name(&self, number: u32) -> String {
+        format!("{}{number}", if self.is_slurm { "login" } else { "node" })
+    }
 }

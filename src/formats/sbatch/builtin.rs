@@ -7,7 +7,7 @@ use super::paths::Patterns;
 use crate::model::batch::Batch;
 use crate::model::settings::Settings;
 use crate::model::spec::{Environment, JobSpec, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB, TaskSpec};
-use crate::model::sweep::Sweep;
+use crate::model::sweep::{Sweep, span};
 
 impl Script {
     /// Why the built-in scheduler will not run it.
@@ -74,11 +74,7 @@ impl Script {
     pub(super) fn fill(&self, job: &mut JobSpec, index: usize, user: &str, site: &Settings) -> Vec<String> {
         let (stated, is_alone) = (job.task(index), job.tasks.len() == 1);
         let array = self.array.as_ref().filter(|_| stated.sweep.is_none());
-        let span = |ranges: &[Sweep]| match ranges {
-            [first, .., last] => Sweep { start: first.start, end: last.end, step: 1 },
-            _ => ranges[0],
-        };
-        let sweep = stated.sweep.or(array.map(|array| span(&array.ranges)));
+        let sweep = stated.sweep.or(array.and_then(|array| span(&array.ranges)));
         let cores = stated.cores.or(self.cores()).unwrap_or(site.default_cores);
         let memory = self.memory_mb.or(self.memory_per_core_mb.map(|each| each.saturating_mul(cores.into())));
         let memory = memory.filter(|memory| *memory > 0).map(|memory| memory.max(MIN_MEMORY_MB));

@@ -6,7 +6,7 @@ use crate::model::settings::Settings;
 use crate::model::spec::{JobSpec, MAX_TASKS, TaskSpec};
 
 /// A job's fields, and the options that can fill them.
-const FIELDS: [(&str, &[&str]); 12] = [
+const FIELDS: [(&str, &[&str]); 16] = [
     ("name", &["job-name"]),
     ("project", &["account"]),
     ("node_groups", &["partition", "constraint"]),
@@ -19,6 +19,10 @@ const FIELDS: [(&str, &[&str]); 12] = [
     ("sweep", &["array"]),
     ("rerunnable", &["requeue"]),
     ("env", &["export"]),
+    ("partition", &["partition"]),
+    ("qos", &["qos"]),
+    ("reservation", &["reservation"]),
+    ("gpus", &["gres"]),
 ];
 
 #[derive(Default)]
@@ -53,6 +57,10 @@ impl Headers {
                 ("stderr", has(&task.stderr, &job.stderr)),
                 ("sweep", task.sweep.is_some()),
                 ("rerunnable", !task.rerunnable),
+                ("partition", !job.partition.is_empty()),
+                ("qos", !job.qos.is_empty()),
+                ("reservation", !job.reservation.is_empty()),
+                ("gpus", job.gpus.is_some()),
             ];
             let stated = stated.into_iter().filter_map(|(field, is_stated)| is_stated.then_some(field)).collect();
             let script = Script::read(text);
@@ -115,6 +123,15 @@ impl Headers {
         stated.tasks.iter_mut().for_each(|task| task.script.clear());
         job.stated = Some(Box::new(stated));
         Ok(())
+    }
+
+    pub fn runs(&self, task: usize) -> u32 {
+        self.tasks.get(task).map_or(1, |header| header.script.runs())
+    }
+
+    /// The name that the first script gives a job which has none of its own.
+    pub fn name(&self) -> Option<&str> {
+        self.tasks.iter().filter(|it| !it.stated.contains(&"name")).find_map(|it| it.script.value("job-name"))
     }
 
     /// Lays a refusal of a field to the line that filled it.

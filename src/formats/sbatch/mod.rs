@@ -80,6 +80,11 @@ impl Script {
         self.directive(option).map(|it| it.value.as_str()).filter(|value| !value.is_empty())
     }
 
+    /// The line of an option, if the header has it.
+    pub fn line_of(&self, option: &str) -> Option<u32> {
+        self.directive(option).map(|it| it.line)
+    }
+
     /// Whether its header holds any option that sbatch knows.
     pub fn is_batch(&self) -> bool {
         !self.directives.is_empty() || self.second_part.is_some()

@@ -43,6 +43,23 @@ pub struct NewShell {
     pub rows: Option<u16>,
 }
 
+/// Where a shell is to run.
+struct Place {
+    /// Whose agent holds it.
+    node: Node,
+    /// Of the node that its user finds themselves on.
+    name: String,
+    allocation: Option<AllocationKey>,
+    through: Vec<String>,
+    folder: String,
+}
+
+impl Place {
+    fn on(node: Node) -> Self {
+        Self { name: node.name.clone(), node, allocation: None, through: Vec::new(), folder: String::new() }
+    }
+}
+
 impl Service {
     /// Oldest first.
     pub async fn shells(&self, caller: &Caller) -> Result<Vec<Shell>> {
@@ -75,9 +92,9 @@ impl Service {
             Some(name) => Some(self.find_node(cluster, name).await?),
             None => None,
         };
-        let (node, allocation, usual_folder) = match new.job {
+        let Place { node, name, allocation, through, folder } = match new.job {
             Some(job) => self.place_in_job(caller, cluster, job, named).await?,
-            None => (self.place_outside_jobs(caller, cluster, named).await?, None, String::new()),
+            None => Place::on(self.place_outside_jobs(caller, cluster, named).await?),
         };
         let shell = Shell {
             id: secret::generate().chars().filter(char::is_ascii_alphanumeric).take(16).collect(),
@@ -86,7 +103,7 @@ impl Service {
             account: account.clone(),
             cluster: node.cluster,
             node_key: node.key,
-            node: node.name,
+            node: name,
             job: new.job,
             opened_at: Timestamp::now(),
             is_closed: false,
@@ -105,9 +122,10 @@ impl Service {
         let opening = Opening {
             id: shell.id.clone(),
             account,
-            folder: new.folder.unwrap_or(usual_folder),
+            folder: new.folder.unwrap_or(folder),
             size: Size::new(new.columns, new.rows),
             allocation,
+            through,
             remote_host: caller.origin.clone(),
             unattended_seconds: self.current_settings().shell_unattended_seconds,
         };
@@ -118,16 +136,8 @@ impl Service {
         Ok(shell)
     }
 
-    /// Also gives the job's working folder.
-    async fn place_in_job(
-        &self,
-        caller: &Caller,
-        cluster: &str,
-        id: i64,
-        named: Option<Node>,
-    ) -> Result<(Node, Option<AllocationKey>, String)> {
-        let is_own =
-            |job: &Job| job.owner_key == caller.person.key && Some(&job.account) == caller.person.account.as_ref();
+    async fn place_in_job(&self, caller: &Caller, cluster: &str, id: i64, named: Option<Node>) -> Result<Place> {
+        let is_own = |job: &Job| job.belongs_to(&caller.person) && Some(&job.account) == caller.person.account.as_ref();
         let job = match self.permitted_job(caller, Action::ViewJob, cluster, id).await {
             Ok(job) if is_own(&job) => job,
             Ok(_) | Err(Error::Forbidden(_)) => {
@@ -135,6 +145,16 @@ impl Service {
             }
             Err(error) => return Err(error),
         };
+        let folder = self.store.job_spec(job.key).await?.task(0).run(&id.to_string(), 1, 1).work_dir;
+        let wanted = named.as_ref().map(|node| node.name.as_str());
+        if let Some(entrance) = self.cluster(cluster)?.backend.entrance(&job, wanted).await? {
+            return Ok(Place {
+                name: entrance.node,
+                through: entrance.through,
+                folder,
+                ..Place::on(entrance.login_node)
+            });
+        }
         let mut places = self.store.places_of(job.key).await?;
         places.retain(|(node, _)| named.as_ref().is_none_or(|named| named.key == *node));
         let place = places.iter().find(|(node, _)| self.hub.is_connected(*node)).or(places.first());
@@ -144,8 +164,7 @@ impl Service {
         };
         let &(node, allocation) = place.ok_or_else(not_there)?;
         let node = self.store.node_by_key(node).await?.ok_or_else(not_there)?;
-        let folder = self.store.job_spec(job.key).await?.task(0).run(&id.to_string(), 1, 1).work_dir;
-        Ok((node, Some(allocation), folder))
+        Ok(Place { allocation: Some(allocation), folder, ..Place::on(node) })
     }
 
     async fn place_outside_jobs(&self, caller: &Caller, cluster: &str, named: Option<Node>) -> Result<Node> {

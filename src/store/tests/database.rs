@@ -27,7 +27,7 @@ async fn a_head_that_was_taken_over_can_write_no_more(lab: Lab) -> Result<()> {
     assert!(second.next_key() > job.key.0);
     assert!(lab.apply(&submitting(&[lab.new_job(&user1, "late")])).await.unwrap_err().is::<Superseded>());
     lab.superseded().await;
-    assert_eq!(second.count_jobs(None, JobState::Queued).await?, 1);
+    assert_eq!(second.count_jobs(None, None, JobState::Queued).await?, 1);
     command.write().await?.commit().await?;
     second.check().await
 }

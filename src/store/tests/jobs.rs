@@ -26,7 +26,7 @@ pub fn event(message: &str) -> JobEvent {
 fn progress(job: &Job, number: u32) -> TaskProgress {
     let (queued, canceled) = ("1-5,9".parse().unwrap(), Default::default());
     let counts = Counts { queued: 6, ..Default::default() };
-    TaskProgress { job: job.key, number, reason: String::new(), counts, queued, canceled }
+    TaskProgress { job: job.key, number, counts, queued, canceled, ..Default::default() }
 }
 
 async fn names(lab: &Lab, filter: JobFilter) -> Result<Vec<String>> {
@@ -187,10 +187,11 @@ async fn filters_combine_and_never_show_hidden_jobs(lab: Lab) -> Result<()> {
         assert_eq!(names(&lab, filter(query)).await?, expected, "{query}");
     }
     for (cluster, query, count) in [("main", "", 2), ("main", "owner=user2", 0), ("main", "q=3", 0), ("other", "", 0)] {
-        let page = lab.jobs(Some(cluster), Some(user1.key), &filter(query), &Paging::default()).await?;
+        let own = crate::store::jobs::Sight { person: &user1, open_clusters: Vec::new() };
+        let page = lab.jobs(Some(cluster), Some(&own), &filter(query), &Paging::default()).await?;
         assert_eq!(page.items.len(), count, "{cluster} {query}");
     }
-    assert_eq!(lab.count_jobs(Some("main"), JobState::Queued).await?, 2);
+    assert_eq!(lab.count_jobs(Some("main"), None, JobState::Queued).await?, 2);
     Ok(())
 }
 
@@ -212,6 +213,8 @@ async fn attempts_are_paged_and_give_ranges(lab: Lab) -> Result<()> {
         cpu_ms: 1,
         peak_memory_kb: 2,
         output_bytes: 3,
+        stdout: "out".into(),
+        stderr: "err".into(),
     };
     let keyed = |it: &Attempt| ((job.key, it.grant, it.subtask), it.clone());
     let saving =

@@ -77,29 +77,7 @@ impl Lab {
     /// A queued job that is not stored yet. Its id is its key.
     fn new_job(&self, owner: &Person, name: &str) -> Job {
         let key = self.next_key();
-        Job {
-            key: JobKey(key),
-            owner_key: owner.key,
-            cluster: "main".into(),
-            id: key,
-            name: name.into(),
-            owner: owner.name.clone(),
-            account: owner.name.clone(),
-            project: String::new(),
-            priority: Default::default(),
-            state: JobState::Queued,
-            reason: String::new(),
-            last_error: String::new(),
-            subtasks: Default::default(),
-            cores: 1,
-            cores_in_use: 0,
-            time_limit_seconds: None,
-            nodes: String::new(),
-            usage: Default::default(),
-            submitted_at: at(1),
-            started_at: None,
-            ended_at: None,
-        }
+        Job { owner_key: Some(owner.key), name: name.into(), ..Job::new(JobKey(key), "main", key, &owner.name, at(1)) }
     }
 }
 

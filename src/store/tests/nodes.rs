@@ -35,7 +35,7 @@ fn node(name: &str) -> Node {
 /// Its name serves as its public key.
 async fn add(lab: &Lab, node: Node) -> Result<Option<Node>> {
     let mut write = lab.write().await?;
-    let key = write.add_node(&node, node.name.as_bytes()).await?;
+    let key = write.add_node(&node, Some(node.name.as_bytes())).await?;
     write.commit().await?;
     Ok(key.map(|key| Node { key, ..node }))
 }

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::site::ClusterPath;
 use super::{PREFIX, Reply, whole};
-use crate::model::job::{Job, JobEvent, JobState};
+use crate::model::job::{Job, JobEvent};
 use crate::model::spec::JobSpec;
 use crate::model::{Page, Paging, os_text};
 use crate::service::jobs::{Accepted, JobFilter, Preview};
@@ -29,8 +29,6 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(get_job_spec))
         .routes(routes!(get_job_position))
         .routes(routes!(list_job_history))
-        .routes(routes!(cancel_job))
-        .routes(routes!(requeue_job))
         .routes(routes!(clone_job))
 }
 
@@ -43,7 +41,7 @@ pub struct JobPath {
 
 #[derive(Serialize, ToSchema)]
 struct Position {
-    /// How many queued jobs come before it. Null unless it is queued.
+    /// How many queued jobs come before it. Null unless it is queued on a built-in cluster.
     jobs_ahead: Option<u64>,
 }
 
@@ -110,8 +108,7 @@ async fn get_job_spec(State(portal): State<Portal>, caller: Caller, Path(at): Pa
     responses((status = OK, body = Position)))]
 async fn get_job_position(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Position> {
     let job = portal.service.job(&caller, &at.cluster, at.id).await?;
-    let ahead = portal.service.jobs_ahead(&caller, &job).await?;
-    Ok(Json(Position { jobs_ahead: (job.state == JobState::Queued).then_some(ahead) }))
+    Ok(Json(Position { jobs_ahead: portal.service.jobs_ahead(&caller, &job).await? }))
 }
 
 /// List what has happened to a job, newest first
@@ -124,22 +121,6 @@ async fn list_job_history(
     Query(paging): Query<Paging>,
 ) -> Reply<Page<JobEvent>> {
     portal.service.job_history(&caller, &at.cluster, at.id, &paging).await.map(Json)
-}
-
-/// Cancel a job
-///
-/// Its processes get TERM, and KILL after the site's grace period. It is `canceled` when none is left.
-#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/cancel", tag = "jobs", params(JobPath),
-    responses((status = OK, body = Job)))]
-async fn cancel_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
-    portal.service.cancel(&caller, &at.cluster, at.id).await.map(Json)
-}
-
-/// Run again, under the same id, all of a job that has not finished
-#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/requeue", tag = "jobs", params(JobPath),
-    responses((status = OK, body = Job)))]
-async fn requeue_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
-    portal.service.requeue(&caller, &at.cluster, at.id).await.map(Json)
 }
 
 /// Submit a copy of a job, as the caller

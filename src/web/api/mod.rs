@@ -1,5 +1,6 @@
 //! The API. A handler's attribute declares its route and its part of the OpenAPI document at once.
 
+mod commands;
 mod files;
 mod jobs;
 mod nodes;
@@ -51,6 +52,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         site::routes(),
         people::routes(),
         jobs::routes(),
+        commands::routes(),
         tasks::routes(),
         output::routes(),
         nodes::routes(),

@@ -1,13 +1,14 @@
 //! The portal as a whole: its clusters, its settings and its audit trail.
 
 use axum::extract::State;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Reply, whole};
+use crate::model::cluster::{Cluster, JobChoices};
 use crate::model::person::AuditRecord;
 use crate::model::settings::Settings;
 use crate::model::{Page, Paging};
@@ -19,6 +20,8 @@ use crate::web::request::{Json, Path, Query};
 pub fn routes() -> OpenApiRouter<Portal> {
     OpenApiRouter::new()
         .routes(routes!(list_clusters))
+        .routes(routes!(get_cluster))
+        .routes(routes!(get_choices))
         .routes(routes!(get_overview))
         .routes(routes!(get_settings, change_settings))
         .routes(routes!(list_audit_records))
@@ -30,25 +33,31 @@ pub struct ClusterPath {
     pub cluster: String,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Cluster {
-    name: String,
-    /// Whether the name `default` stands for it.
-    default: bool,
+/// List clusters: what each can do and has, and how old the portal's knowledge of it is
+#[utoipa::path(get, path = "/clusters", tag = "site", responses((status = OK, body = Page<Cluster>)))]
+async fn list_clusters(State(portal): State<Portal>, caller: Caller) -> Reply<Page<Cluster>> {
+    portal.service.clusters(&caller).map(whole)
 }
 
-/// List clusters
-#[utoipa::path(get, path = "/clusters", tag = "site", responses((status = OK, body = Page<Cluster>)))]
-async fn list_clusters(State(portal): State<Portal>, _: Caller) -> Json<Page<Cluster>> {
-    let names = portal.service.cluster_names().enumerate();
-    whole(names.map(|(position, name)| Cluster { name: name.into(), default: position == 0 }).collect())
+/// Get a cluster
+#[utoipa::path(get, path = "/clusters/{cluster}", tag = "site", params(ClusterPath),
+    responses((status = OK, body = Cluster)))]
+async fn get_cluster(State(portal): State<Portal>, caller: Caller, Path(at): Path<ClusterPath>) -> Reply<Cluster> {
+    portal.service.describe_cluster(&caller, &at.cluster).map(Json)
+}
+
+/// Get the partitions, accounts, QOS, GPU types and reservations that the caller's jobs may name
+#[utoipa::path(get, path = "/clusters/{cluster}/choices", tag = "site", params(ClusterPath),
+    responses((status = OK, body = JobChoices)))]
+async fn get_choices(State(portal): State<Portal>, caller: Caller, Path(at): Path<ClusterPath>) -> Reply<JobChoices> {
+    portal.service.job_choices(&caller, &at.cluster).await.map(Json)
 }
 
 /// Get a cluster's load
 #[utoipa::path(get, path = "/clusters/{cluster}/overview", tag = "site", params(ClusterPath),
     responses((status = OK, body = Overview)))]
 async fn get_overview(State(portal): State<Portal>, caller: Caller, Path(at): Path<ClusterPath>) -> Reply<Overview> {
-    portal.service.overview(&caller, Some(&at.cluster)).await.map(Json)
+    portal.service.overview(&caller, &at.cluster).await.map(Json)
 }
 
 /// Get the site's settings

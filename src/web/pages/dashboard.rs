@@ -9,6 +9,7 @@ use axum::routing::get;
 
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
 use super::viewer::Viewer;
+use crate::model::cluster::{Cluster, ClusterKind, Feature};
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeState};
 use crate::model::{Page, Paging};
@@ -32,6 +33,8 @@ pub fn routes() -> Router<Portal> {
 struct Dashboard {
     viewer: Viewer,
     overview: Overview,
+    /// In the order of the viewer's clusters.
+    loads: Vec<Overview>,
     nodes: Page<Node>,
     /// Nodes that the viewer can do something about.
     troubled: Vec<Node>,
@@ -56,8 +59,13 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
     troubled.retain(|node| node.state != NodeState::Offline);
     let queued = JobFilter { state: Some(JobState::Queued), order: Some(Direction::Ascending), ..Default::default() };
     let own = JobFilter { owner: Some(caller.person.name.clone()), ..Default::default() };
+    let mut loads = Vec::new();
+    for cluster in &viewer.clusters {
+        loads.push(service.overview(caller, &cluster.name).await?);
+    }
     Ok(Dashboard {
-        overview: service.overview(caller, None).await?,
+        overview: Overview::sum(loads.iter()),
+        loads,
         nodes: service.nodes(caller, None, &NodeFilter::default(), &Paging::first(NODES_SHOWN)).await?,
         troubled,
         queue: service.jobs(caller, None, &queued, &Paging::first(4)).await?,
@@ -67,6 +75,15 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
 }
 
 impl Dashboard {
+    fn clusters(&self) -> impl Iterator<Item = (&Cluster, &Overview)> {
+        self.viewer.clusters.iter().zip(&self.loads)
+    }
+
+    /// Completes a heading, where it could be of another cluster too.
+    fn of(&self, cluster: &Cluster) -> String {
+        if self.viewer.has_several_clusters() { format!(" of {}", cluster.name) } else { String::new() }
+    }
+
     fn nodes_where(&self, holds: impl Fn(&NodeTally) -> bool) -> u32 {
         self.overview.nodes.iter().filter(|it| holds(it)).map(|it| it.nodes).sum()
     }

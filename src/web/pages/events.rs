@@ -63,6 +63,7 @@ impl Interest {
         match topic {
             Topic::Job(key) => self.all_jobs || self.job == Some(key),
             Topic::Nodes => self.nodes,
+            Topic::Clusters => true,
         }
     }
 

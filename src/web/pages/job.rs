@@ -4,14 +4,16 @@ use askama::Template;
 use askama_web::WebTemplate;
 use axum::Router;
 use axum::extract::State;
-use axum::routing::{get, post};
+use axum::routing::get;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::form::{filled, number, word_choices};
+use super::form::{Choice, choices, filled, number, word_choices};
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word, seconds_between};
 use super::viewer::Viewer;
 use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::cluster::Feature;
+use crate::model::command::Signal;
 use crate::model::job::{Job, JobEvent, JobEventKind, JobState, Task, Tile};
 use crate::model::spec::Run;
 use crate::model::{Page, Paging};
@@ -25,10 +27,7 @@ const RUNS_PER_PAGE: u32 = 10;
 const EVENTS_PER_PAGE: u32 = 20;
 
 pub fn routes() -> Router<Portal> {
-    Router::new()
-        .route("/clusters/{cluster}/jobs/{id}", get(show))
-        .route("/clusters/{cluster}/jobs/{id}/cancel", post(cancel))
-        .route("/clusters/{cluster}/jobs/{id}/requeue", post(requeue))
+    Router::new().route("/clusters/{cluster}/jobs/{id}", get(show))
 }
 
 /// What is left out follows the job: to a failure, or else to what runs.
@@ -80,7 +79,7 @@ async fn show(
     let job = service.job(caller, &cluster, id).await?;
     let events = Paging { limit: Some(EVENTS_PER_PAGE), cursor: view.history.clone() };
     let history = service.job_history(caller, &cluster, id, &events).await?;
-    let ahead = if job.state == JobState::Queued { service.jobs_ahead(caller, &job).await? } else { 0 };
+    let ahead = service.jobs_ahead(caller, &job).await?.unwrap_or(0);
     let may_read = caller.may_for(Action::ReadJob, &job);
     let work = if may_read { Some(Work::load(service, caller, &job, view).await?) } else { None };
     Ok(JobPage { viewer, job, ahead, history, work })
@@ -101,8 +100,7 @@ impl Work {
             None => service.telling_subtask(caller, job, number).await?,
         };
         let attempt = service.latest_attempt(caller, job, number, subtask).await?;
-        let run = task.spec.run(&id.to_string(), number, subtask);
-        let run = run.on(attempt.as_ref().map_or("{node}", |attempt| &attempt.node));
+        let run = task.spec.run(&id.to_string(), number, subtask).in_attempt(attempt.as_ref());
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
         Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
     }
@@ -120,6 +118,10 @@ impl Work {
         self.run.value.map_or(task.clone(), |value| format!("{task}, value {value}"))
     }
 
+    fn exit_code(&self) -> Option<i32> {
+        self.attempt.as_ref().filter(|attempt| !attempt.superseded)?.exit_code
+    }
+
     fn output_url(&self, job: &Job) -> String {
         format!("/api/v1{}/output?task={}&subtask={}&stream={}", job.url(), self.task.number, self.subtask, self.stream)
     }
@@ -130,13 +132,28 @@ impl Work {
         if is_apart { &self.run.stderr } else { &self.run.stdout }
     }
 
+    /// Of the chosen subtask. None if no command applies to it.
+    fn run_state(&self) -> Option<JobState> {
+        let current = self.attempt.as_ref().filter(|attempt| !attempt.superseded);
+        match current.map(|attempt| attempt.state) {
+            Some(AttemptState::Running) => Some(JobState::Running),
+            Some(AttemptState::Failed) => Some(JobState::Failed),
+            Some(AttemptState::Canceled) => Some(JobState::Canceled),
+            Some(AttemptState::Finished | AttemptState::Lost) => None,
+            None => {
+                let tile = self.map.iter().find(|tile| (tile.first..=tile.last).contains(&self.subtask))?;
+                (tile.subtasks.queued > 0).then_some(JobState::Queued)
+            }
+        }
+    }
+
     /// The class, the sign and the title of a tile. One that stands for many subtasks shows the most pressing.
     fn tile(&self, tile: &Tile) -> (&'static str, &'static str, String) {
         let counts = tile.subtasks;
         let state = if counts.failed > 0 { JobState::Failed } else { counts.state() };
         let sign = match state {
             JobState::Running => "▸",
-            JobState::Failed | JobState::Canceled => state.look().1,
+            JobState::Failed | JobState::Canceled | JobState::Unknown => state.look().1,
             _ => "",
         };
         let value = |subtask| filled(self.task.spec.value(subtask), i64::from);
@@ -171,6 +188,39 @@ impl JobPage {
         self.viewer.caller.may_for(action, &self.job)
     }
 
+    fn offers(&self, feature: Feature) -> bool {
+        self.viewer.offers(&self.job.cluster, feature)
+    }
+
+    fn is_own(&self) -> bool {
+        self.job.belongs_to(&self.viewer.caller.person)
+    }
+
+    fn has_several_tasks(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.task.subtasks.total() < self.job.subtasks.total())
+    }
+
+    fn can_clone(&self) -> bool {
+        self.work.is_some() && !self.job.facts.external
+    }
+
+    /// Where each task is a job of the scheduler's, they are requeued one by one.
+    fn can_requeue(&self) -> bool {
+        let is_in_parts = self.offers(Feature::PartOfJob) && self.has_several_tasks();
+        self.job.state.can_requeue() && self.may(Action::RequeueJob) && !is_in_parts
+    }
+
+    fn signals(&self) -> Vec<Choice> {
+        word_choices(Signal::ALL, "")
+    }
+
+    /// For a command's dialog.
+    fn task_choices(&self) -> Vec<Choice> {
+        let tasks = self.work.iter().flat_map(|work| &work.tasks.items);
+        let tasks = tasks.map(|task| (task.number.to_string(), format!("{}: {}", task.number, task.spec.summary())));
+        choices([(String::new(), "All".into())].into_iter().chain(tasks), "")
+    }
+
     fn time_limit_of_a_run(&self) -> Option<u64> {
         self.work.as_ref()?.task.spec.time_limit_seconds()
     }
@@ -201,20 +251,4 @@ impl JobPage {
 
 fn run_time(attempt: &Attempt) -> String {
     seconds_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)).duration()
-}
-
-async fn cancel(
-    State(portal): State<Portal>,
-    caller: Caller,
-    Path((cluster, id)): Path<(String, i64)>,
-) -> Result<String> {
-    portal.service.cancel(&caller, &cluster, id).await.map(|_| format!("Canceled job {id}."))
-}
-
-async fn requeue(
-    State(portal): State<Portal>,
-    caller: Caller,
-    Path((cluster, id)): Path<(String, i64)>,
-) -> Result<String> {
-    portal.service.requeue(&caller, &cluster, id).await.map(|_| format!("Requeued job {id}."))
 }

@@ -9,6 +9,8 @@ use axum::routing::{get, post};
 use super::form::{Choice, Fields, choices, filled, number, word_choices};
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
 use super::viewer::Viewer;
+use crate::model::cluster::Feature;
+use crate::model::command::{JobCommand, JobPart};
 use crate::model::job::{Job, JobState};
 use crate::model::{Invalid, MAX_PAGE_ITEMS, Page, Paging};
 use crate::service::jobs::{Direction, JobFilter, JobSort};
@@ -41,19 +43,21 @@ async fn list(
     Query(mut paging): Query<Paging>,
 ) -> Result<JobList> {
     paging.limit.get_or_insert(JOBS_PER_PAGE);
-    let jobs = portal.service.jobs(&viewer.caller, None, &filter, &paging).await?;
+    let jobs = portal.service.jobs(&viewer.caller, viewer.chosen_cluster().as_deref(), &filter, &paging).await?;
     let sort = filter.sort.unwrap_or(JobSort::Id);
     let (me, owner) = (viewer.caller.person.name.as_str(), filter.owner.as_deref().unwrap_or_default());
     let other = Some((owner, owner)).filter(|_| !["", me].contains(&owner));
     let owners = [("", "Everyone's"), (me, "Mine")].into_iter().chain(other);
-    let owners = choices(owners.filter(|_| portal.service.sees_all_jobs(&viewer.caller)), owner);
+    let owners = choices(owners.filter(|_| portal.service.sees_others_jobs(&viewer.caller)), owner);
     let states = word_choices(JobState::ALL, filled(filter.state, JobState::as_str));
     Ok(JobList { jobs, sort, direction: filter.order.unwrap_or(sort.usual_direction()), states, owners, viewer })
 }
 
 impl JobList {
     fn is_filtered(&self) -> bool {
-        ["q", "state", "active", "owner", "project", "node", "cursor"].iter().any(|name| self.viewer.has(name))
+        ["q", "cluster", "state", "active", "owner", "project", "node", "cursor"]
+            .iter()
+            .any(|name| self.viewer.has(name))
     }
 
     fn may_cancel(&self, job: &Job) -> bool {
@@ -72,7 +76,7 @@ async fn cancel(State(portal): State<Portal>, caller: Caller, fields: Fields) ->
     }
     let (mut canceled, mut refusal) = (0u32, None);
     for (cluster, id) in &chosen {
-        match portal.service.cancel(&caller, cluster, *id).await {
+        match portal.service.command_job(&caller, cluster, *id, JobCommand::Cancel, JobPart::default()).await {
             Ok(_) => canceled += 1,
             Err(error @ Error::Internal(_)) => return Err(error),
             Err(error) => refusal = refusal.or(Some(error)),

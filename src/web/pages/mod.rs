@@ -6,6 +6,7 @@ mod events;
 mod files;
 mod form;
 mod job;
+mod job_commands;
 mod job_form;
 mod jobs;
 mod new_job;
@@ -31,6 +32,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(events::routes())
         .merge(files::routes())
         .merge(job::routes())
+        .merge(job_commands::routes())
         .merge(jobs::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())

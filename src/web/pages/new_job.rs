@@ -9,11 +9,12 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 
 use super::files::read_script;
-use super::form::{Choice, Fields, exact_memory, filled, priority_choices};
+use super::form::{Choice, Fields, choices, exact_memory, filled, priority_choices};
 use super::job_form::{self, write_environment};
 use super::show::{Figure, Link};
 use super::viewer::Viewer;
 use crate::formats::sbatch::Headers;
+use crate::model::cluster::{Cluster, Feature, JobChoices};
 use crate::model::priority::Priority;
 use crate::model::settings::Settings;
 use crate::model::spec::{JobSpec, TaskSpec};
@@ -46,7 +47,8 @@ struct Start {
 #[template(path = "jobs/new.html")]
 struct NewJob {
     viewer: Viewer,
-    cluster: String,
+    cluster: Cluster,
+    offered: JobChoices,
     original: Option<i64>,
     spec: JobSpec,
     /// What "Add a task" adds.
@@ -75,8 +77,9 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
     let priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
     let groups = service.node_groups(caller, Some(&cluster)).await?;
     Ok(NewJob {
+        cluster: service.describe_cluster(caller, &cluster)?,
+        offered: service.job_choices(caller, &cluster).await?,
         viewer,
-        cluster,
         original: start.clone,
         spec,
         blank: TaskSpec::default(),
@@ -87,14 +90,58 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
 }
 
 impl NewJob {
+    /// What an empty field stands for.
+    fn default(&self, of_site: String) -> String {
+        if self.cluster.has(Feature::SiteDefaults) { of_site } else { "Slurm's default".into() }
+    }
+
+    fn default_cores(&self) -> String {
+        self.default(self.settings.default_cores.to_string())
+    }
+
     fn default_memory(&self) -> String {
         let per_core = self.settings.default_memory_per_core_mb;
-        per_core.map_or("Its cores' share".into(), |megabytes| format!("{} a core", megabytes.memory()))
+        self.default(per_core.map_or("Its cores' share".into(), |megabytes| format!("{} a core", megabytes.memory())))
     }
 
     fn default_time_limit(&self) -> String {
-        self.settings.default_time_limit_seconds.map_or("None".into(), exact_duration)
+        self.default(self.settings.default_time_limit_seconds.map_or("None".into(), exact_duration))
     }
+
+    /// For the time limit, and for the most cores at once.
+    fn limit_hints(&self) -> (&'static str, &'static str) {
+        match self.cluster.has(Feature::PartOfJob) {
+            true => ("For each run, such as 2 h.", "Only for a job that is one sweep."),
+            false => ("For the whole job, such as 2 h.", "Over all its runs."),
+        }
+    }
+
+    fn default_output(&self) -> &'static str {
+        if self.cluster.has(Feature::KeptOutput) { "Kept by the portal" } else { "slurm-{job}.out" }
+    }
+
+    fn partitions(&self) -> Vec<Choice> {
+        let partitions = &self.offered.partitions;
+        let mut all = offer("Default", partitions.iter().map(|it| &it.name), &self.spec.partition);
+        for (choice, partition) in all[1..].iter_mut().zip(partitions) {
+            let limit = partition.max_time_seconds.map(|limit| format!("up to {}", limit.duration()));
+            let free = (partition.cores > 0)
+                .then(|| format!("{} free", partition.cores.saturating_sub(partition.cores_in_use).of("core")));
+            let notes: Vec<_> =
+                partition.default.then(|| "default".into()).into_iter().chain(limit).chain(free).collect();
+            if !notes.is_empty() {
+                choice.label += &format!(" ({})", notes.join(", "));
+            }
+        }
+        all
+    }
+}
+
+/// A copy's own choice is offered even if it is no longer among the names, and left for the scheduler to refuse.
+fn offer<'a>(unset: &str, names: impl IntoIterator<Item = &'a String>, chosen: &'a str) -> Vec<Choice> {
+    let mut names: Vec<_> = names.into_iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+    names.extend((!chosen.is_empty() && !names.contains(&chosen)).then_some(chosen));
+    choices([("", unset)].into_iter().chain(names.into_iter().map(|name| (name, name))), chosen)
 }
 
 /// The fields of one task.
@@ -103,14 +150,15 @@ impl NewJob {
 struct TaskFields<'a> {
     index: usize,
     task: &'a TaskSpec,
+    cluster: &'a Cluster,
     sweep: Sweep,
 }
 
 impl askama::filters::HtmlSafe for TaskFields<'_> {}
 
 impl<'a> TaskFields<'a> {
-    fn new(index: usize, task: &'a TaskSpec) -> Self {
-        Self { index, task, sweep: task.sweep.unwrap_or(Sweep { start: 1, end: 100, step: 1 }) }
+    fn new(index: usize, task: &'a TaskSpec, cluster: &'a Cluster) -> Self {
+        Self { index, task, cluster, sweep: task.sweep.unwrap_or(Sweep { start: 1, end: 100, step: 1 }) }
     }
 
     fn at(&self, field: &str) -> String {

@@ -10,6 +10,7 @@ use axum::routing::{get, post};
 use super::form::{Choice, Fields, choices, filled, number, word_choices};
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
 use super::viewer::Viewer;
+use crate::model::cluster::{Cluster, Feature};
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState};
 use crate::model::{Page, Paging};
@@ -55,9 +56,10 @@ async fn list(
     let (service, caller) = (&portal.service, &viewer.caller);
     let mut failures = if caller.may(Action::InviteNode) { service.join_failures(caller)? } else { Vec::new() };
     failures.truncate(FAILURES_SHOWN);
-    let groups = service.node_groups(caller, None).await?;
+    let cluster = viewer.chosen_cluster();
+    let groups = service.node_groups(caller, cluster.as_deref()).await?;
     Ok(NodeList {
-        nodes: service.nodes(caller, None, &filter, &paging).await?,
+        nodes: service.nodes(caller, cluster.as_deref(), &filter, &paging).await?,
         failures,
         states: word_choices(NodeState::ALL, filled(filter.state, NodeState::as_str)),
         healths: word_choices(Health::ALL, filled(filter.health, Health::as_str)),
@@ -68,8 +70,14 @@ async fn list(
 }
 
 impl NodeList {
+    /// The one that new nodes join: that of the filter, or else the default.
+    fn joined(&self) -> &Cluster {
+        let (all, chosen) = (&self.viewer.clusters, self.viewer.parameter("cluster"));
+        all.iter().find(|cluster| cluster.name == chosen).unwrap_or(&all[0])
+    }
+
     fn is_filtered(&self) -> bool {
-        ["q", "state", "health", "group", "cursor"].iter().any(|name| self.viewer.has(name))
+        ["q", "cluster", "state", "health", "group", "cursor"].iter().any(|name| self.viewer.has(name))
     }
 }
 

@@ -6,6 +6,7 @@ use askama::filters::Safe;
 use jiff::Timestamp;
 
 use crate::model::attempt::AttemptState;
+use crate::model::command::Signal;
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeRole, NodeState};
 use crate::model::priority::Priority;
@@ -22,6 +23,7 @@ pub trait Word: Display {
 
 impl Word for AttemptState {}
 impl Word for JobState {}
+impl Word for Signal {}
 impl Word for NodeRole {}
 impl Word for NodeState {}
 impl Word for Priority {}
@@ -61,6 +63,7 @@ impl Tag for JobState {
             Self::Finished => GOOD,
             Self::Failed => BAD,
             Self::Canceled => OFF,
+            Self::Unknown => ("off", "?"),
         }
     }
 }
@@ -169,8 +172,14 @@ impl JobSummary for Job {
     fn elapsed(&self) -> String {
         match (self.state, self.run_seconds(Timestamp::now()), self.time_limit_seconds) {
             (JobState::Configuring | JobState::Queued, ..) => format!("waiting {}", self.submitted_at.age()),
+            (JobState::Unknown, ..) => "not known".into(),
             (_, None, _) => "never ran".into(),
-            (JobState::Running, Some(run), Some(limit)) => format!("{} of {}", run.duration(), limit.duration()),
+            // In a partition, which only Slurm has, the limit is for each run.
+            (JobState::Running, Some(run), Some(limit))
+                if self.subtasks.total() == 1 || self.facts.partition.is_empty() =>
+            {
+                format!("{} of {}", run.duration(), limit.duration())
+            }
             (_, Some(run), _) => run.duration(),
         }
     }

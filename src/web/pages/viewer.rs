@@ -10,7 +10,9 @@ use axum::response::{IntoResponse, Redirect, Response};
 use http::request::Parts;
 use http::{Method, StatusCode, Uri, header};
 
+use super::form::{Choice, choices};
 use super::sign_in::Outside;
+use crate::model::cluster::{Cluster, Feature};
 use crate::model::person::Role;
 use crate::service::{Action, Caller, Error};
 use crate::web::Portal;
@@ -43,6 +45,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
 
 pub struct Viewer {
     pub caller: Caller,
+    pub clusters: Vec<Cluster>,
     uri: Uri,
 }
 
@@ -50,7 +53,8 @@ impl FromRequestParts<Portal> for Viewer {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
-        Ok(Self { caller: Caller::from_request_parts(parts, portal).await?, uri: parts.uri.clone() })
+        let caller = Caller::from_request_parts(parts, portal).await?;
+        Ok(Self { clusters: portal.service.clusters(&caller)?, caller, uri: parts.uri.clone() })
     }
 }
 
@@ -75,6 +79,35 @@ impl Viewer {
             Some(Role::Operator) => "Operator",
             Some(Role::User) | None => "User",
         }
+    }
+
+    pub fn has_several_clusters(&self) -> bool {
+        self.clusters.len() > 1
+    }
+
+    /// For a filter. Empty unless there are several.
+    pub fn cluster_choices(&self) -> Vec<Choice> {
+        let names = self.clusters.iter().filter(|_| self.has_several_clusters()).map(|it| (&it.name, &it.name));
+        choices(names, self.parameter("cluster"))
+    }
+
+    /// The cluster that the address narrows a list to.
+    pub fn chosen_cluster(&self) -> Option<String> {
+        Some(self.parameter("cluster")).filter(|name| !name.is_empty())
+    }
+
+    /// Whether this cluster has a feature or, with no name, any cluster.
+    pub fn offers(&self, cluster: &str, feature: Feature) -> bool {
+        self.named(cluster).any(|it| it.has(feature))
+    }
+
+    /// Of this cluster or, with no name, of all.
+    pub fn outages(&self, cluster: &str) -> Vec<String> {
+        self.named(cluster).filter_map(Cluster::outage).collect()
+    }
+
+    fn named(&self, cluster: &str) -> impl Iterator<Item = &Cluster> {
+        self.clusters.iter().filter(move |it| cluster.is_empty() || it.name == cluster)
     }
 
     /// A parameter of this page's address; empty if it is absent.

@@ -36,7 +36,8 @@ impl Job {
 
     /// Fails at once if the job ends in another state.
     pub async fn wait_for(&self, state: &str) -> Value {
-        let has_ended = |job: &Value| matches!(job["state"].as_str(), Some("finished" | "failed" | "canceled"));
+        let has_ended =
+            |job: &Value| matches!(job["state"].as_str(), Some("finished" | "failed" | "canceled" | "unknown"));
         let job = self.wait_until(|job| job["state"] == state || has_ended(job)).await;
         assert_eq!(job["state"], state, "{job:#}");
         job
@@ -59,6 +60,10 @@ impl Job {
     }
 
     pub async fn cancel(&self) -> Reply {
-        self.client.post(&self.path("/cancel"), json!({})).await
+        self.command("cancel", json!({})).await
+    }
+
+    pub async fn command(&self, verb: &str, body: Value) -> Reply {
+        self.client.post(&self.path(&format!("/{verb}")), body).await
     }
 }

@@ -57,7 +57,7 @@ impl Setup {
         self.up_args(&["--cores", &count.to_string()])
     }
 
-    fn up_args(mut self, args: &[&str]) -> Self {
+    pub fn up_args(mut self, args: &[&str]) -> Self {
         self.up.as_mut().expect("only `up` takes this").extend(args.iter().map(|arg| arg.to_string()));
         self
     }

@@ -1,0 +1,220 @@
+//! From a job to what `sbatch` is given. What the job leaves out, the script's own directives and then Slurm decide.
+
+use crate::formats::sbatch::Script;
+use crate::model::spec::{Environment, JobSpec, TaskSpec};
+use crate::model::{Invalid, label, units};
+
+/// Each is a call of `sbatch`.
+const MAX_TASKS: usize = 100;
+/// With these, sbatch gives no id of this cluster, or none in time.
+const UNFOLLOWED: [&str; 3] = ["wait", "test-only", "clusters"];
+const VALUE: &str = "export NODEHOUSE_VALUE=$SLURM_ARRAY_TASK_ID\n";
+
+pub struct Batch {
+    /// Counts from 0.
+    pub task: usize,
+    /// The tasks that it waits for. They come before it.
+    pub after: Vec<usize>,
+    options: Vec<String>,
+    pub script: String,
+    /// The script's own.
+    pub comment: String,
+    pub folder: String,
+    pub env: Environment,
+}
+
+impl Batch {
+    /// `id_of` gives what Slurm calls a task.
+    pub fn args(&self, id_of: impl Fn(usize) -> String) -> Vec<String> {
+        let mut args = self.options.clone();
+        if !self.after.is_empty() {
+            let ids: Vec<_> = self.after.iter().map(|task| id_of(*task)).collect();
+            args.extend([format!("--dependency=afterok:{}", ids.join(":")), "--kill-on-invalid-dep=yes".into()]);
+        }
+        args
+    }
+
+    /// As a person would type it.
+    pub fn shown(&self) -> String {
+        let args = self.args(|task| format!("TASK{}", task + 1));
+        let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=:,./%+@".contains(c));
+        let quoted =
+            |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+        let args: String = args.iter().map(|arg| format!(" \\\n  {}", quoted(arg))).collect();
+        format!("sbatch{args} <<'SCRIPT'\n{}\nSCRIPT", self.script.trim_end())
+    }
+}
+
+/// In an order in which they can be submitted. `home` stands for `~`; `array_size` is Slurm's `MaxArraySize`.
+pub fn batches(spec: &JobSpec, home: &str, array_size: Option<u32>) -> Result<Vec<Batch>, Invalid> {
+    if spec.tasks.len() > MAX_TASKS {
+        return Err(Invalid::new(
+            "tasks",
+            format!("On Slurm, a job has at most {MAX_TASKS} tasks; use a sweep for many similar runs."),
+        ));
+    }
+    if spec.max_cores.is_some() && (spec.tasks.len() > 1 || spec.tasks[0].sweep.is_none()) {
+        return Err(Invalid::new(
+            "max_cores",
+            "Slurm can limit the cores held at once only for a job that is one sweep.",
+        ));
+    }
+    let (parents, mut batches) = (spec.dependencies(), Vec::<Batch>::new());
+    let is_in = |batches: &[Batch], task: usize| batches.iter().any(|batch| batch.task == task);
+    while let Some(next) = (0..parents.len())
+        .find(|&task| !is_in(&batches, task) && parents[task].iter().all(|&parent| is_in(&batches, parent)))
+    {
+        batches.push(Batch { after: parents[next].clone(), ..batch(spec, next, home, array_size)? });
+    }
+    Ok(batches)
+}
+
+fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> Result<Batch, Invalid> {
+    let (task, own) = (spec.task(index), &spec.tasks[index]);
+    let refusal = |field: &str, is_own: bool, message: &str| {
+        Invalid::new(if is_own { format!("tasks[{index}].{field}") } else { field.into() }, message)
+    };
+    if task.work_dir.contains("{value}") || task.work_dir.contains("{job}") {
+        let message = "Slurm cannot put {value} or {job} in the working folder. Change to the folder in the command.";
+        return Err(refusal("work_dir", !own.work_dir.is_empty(), message));
+    }
+    let header = Script::read(&task.script);
+    if let Some((line, option)) = UNFOLLOWED.iter().find_map(|option| Some((header.line_of(option)?, option))) {
+        let message = format!("Line {line}, --{option}: the portal could not follow such a job. Take the option out.");
+        return Err(refusal("script", true, &message));
+    }
+    let folder = task.work_dir.replace("{task}", &(index + 1).to_string());
+    let mut options = Vec::new();
+    let mut add = |name: &str, value: Option<String>| {
+        options.extend(value.filter(|it| !it.is_empty()).map(|it| format!("--{name}={it}")))
+    };
+    let name = if spec.tasks.len() > 1 {
+        format!("{}.{}", spec.name, super::submit::task_label(spec, index))
+    } else {
+        spec.name.clone()
+    };
+    add("job-name", Some(name).filter(|name| header.value("job-name").is_none_or(|own| label(own) != *name)));
+    if header.value("chdir").is_some() && !folder.is_empty() {
+        let from_home = folder.strip_prefix("~/").unwrap_or(if folder == "~" { "" } else { &folder });
+        add("chdir", Some(if folder.starts_with('/') { folder.clone() } else { format!("{home}/{from_home}") }));
+    }
+    for (option, value) in [
+        ("account", &spec.project),
+        ("partition", &spec.partition),
+        ("qos", &spec.qos),
+        ("reservation", &spec.reservation),
+    ] {
+        add(option, Some(value.clone()));
+    }
+    add("cpus-per-task", task.cores.map(|cores| cores.to_string()));
+    add("mem", task.memory_mb.map(|megabytes| format!("{megabytes}M")));
+    add("gres", spec.gpus.map(|count| format!("gpu:{}:{count}", spec.gpu_type).replace("::", ":")));
+    add("time", spec.time_limit_seconds.map(|seconds| seconds.div_ceil(60).to_string()));
+    if let Some(sweep) = task.sweep {
+        if sweep.start < 0 {
+            return Err(refusal("sweep.start", true, "A sweep is an array in Slurm, whose values cannot be negative."));
+        }
+        if let Some(size) = array_size.filter(|size| sweep.value(sweep.steps()) >= i64::from(*size)) {
+            let message =
+                format!("This Slurm takes a sweep's values only below {} (its MaxArraySize).", units::grouped(size));
+            return Err(refusal("sweep.end", true, &message));
+        }
+        let step = if sweep.step > 1 { format!(":{}", sweep.step) } else { String::new() };
+        let at_once = spec.max_cores.map(|most| format!("%{}", most / task.cores.unwrap_or(1))).unwrap_or_default();
+        add("array", Some(format!("{}-{}{step}{at_once}", sweep.start, sweep.value(sweep.steps()))));
+    }
+    let mut is_shared = false;
+    for (option, field, path, is_own) in [
+        ("output", "stdout", &task.stdout, !own.stdout.is_empty()),
+        ("error", "stderr", &task.stderr, !own.stderr.is_empty()),
+    ] {
+        if path.contains('\\') {
+            return Err(refusal(field, is_own, "Slurm cannot write to a file with a backslash in its path."));
+        }
+        is_shared |= !path.is_empty()
+            && (task.sweep.is_some() && !path.contains("{value}") || index > 0 && !is_own && !path.contains("{task}"));
+        add(option, Some(pattern(path, &task, index, home)));
+    }
+    options.extend(is_shared.then(|| "--open-mode=append".into()));
+    options.extend((!task.rerunnable).then(|| "--no-requeue".into()));
+    let script = script(&task).map_err(|message| refusal("sweep", true, message))?;
+    let (comment, env) =
+        (header.value("comment").unwrap_or_default().into(), spec.env.clone().into_iter().chain(task.env).collect());
+    Ok(Batch { task: index, after: Vec::new(), options, script, comment, folder, env })
+}
+
+fn pattern(path: &str, task: &TaskSpec, index: usize, home: &str) -> String {
+    let path = path.strip_prefix("~/").map_or(path.into(), |rest| format!("{home}/{rest}"));
+    let path = path.replace('%', "%%").replace("{task}", &(index + 1).to_string());
+    if task.sweep.is_some() {
+        path.replace("{job}", "%A").replace("{value}", "%a")
+    } else {
+        path.replace("{job}", "%j")
+    }
+}
+
+/// A script is sent as it is, but for a missing `#!` line and the one line that gives a sweep its value.
+fn script(task: &TaskSpec) -> Result<String, &'static str> {
+    let text = match &task.script {
+        script if script.starts_with("#!") => script.clone(),
+        script => format!("#!/bin/bash\n{script}{}\n", task.command),
+    };
+    if task.sweep.is_none() {
+        return Ok(text);
+    }
+    let mut words = text.lines().take(1).flat_map(|line| line.split([' ', '\t', '/']));
+    if !words.any(|word| ["bash", "sh", "dash", "ksh", "zsh"].contains(&word)) {
+        return Err(
+            "On Slurm, only a shell script can be given $NODEHOUSE_VALUE. In this one, write #SBATCH --array and read SLURM_ARRAY_TASK_ID.",
+        );
+    }
+    // Slurm reads directives only up to the first command.
+    let header = text
+        .split_inclusive('\n')
+        .take_while(|line| line.ends_with('\n') && (line.trim().is_empty() || line.trim_start().starts_with('#')));
+    let (header, body) = text.split_at(header.map(str::len).sum());
+    Ok(if header.is_empty() { text.clone() } else { format!("{header}{VALUE}{body}") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn batches_of(spec: serde_json::Value) -> Result<Vec<Batch>, Invalid> {
+        batches(&serde_json::from_value::<JobSpec>(spec).unwrap().normalized().unwrap(), "/home/u", Some(1001))
+    }
+
+    #[test]
+    fn a_task_comes_after_those_that_it_waits_for_and_a_sweep_is_an_array() {
+        let solve = json!({"name": "solve", "script": "#!/bin/sh\n#SBATCH -N 2\nsolve", "sweep": {"start": 0, "end": 10, "step": 4}, "stdout": "~/5%-{value}"});
+        let tasks = json!([{"command": "merge", "depends_on": ["solve"]}, solve]);
+        let batches = batches_of(json!({"name": "it's", "gpus": 2, "time_limit_seconds": 61, "tasks": tasks})).unwrap();
+        let shown: Vec<_> = batches.iter().map(|batch| batch.shown().replace(" \\\n ", "")).collect();
+        let first =
+            "sbatch '--job-name=it'\\''s.solve' --gres=gpu:2 --time=2 --array=0-8:4 --output=/home/u/5%%-%a <<'SCRIPT'";
+        assert_eq!(shown[0], format!("{first}\n#!/bin/sh\n#SBATCH -N 2\n{VALUE}solve\nSCRIPT"));
+        assert!(
+            shown[1].ends_with(
+                "--dependency=afterok:TASK2 --kill-on-invalid-dep=yes <<'SCRIPT'\n#!/bin/bash\nmerge\nSCRIPT"
+            )
+        );
+    }
+
+    #[test]
+    fn what_slurm_cannot_express_is_refused_by_its_field() {
+        let sweep = |script, start, end| json!({"tasks": [{"script": script, "sweep": {"start": start, "end": end}}]});
+        let cases = [
+            (sweep("true", -1, 5), "tasks[0].sweep.start"),
+            (sweep("true", 1, 1001), "tasks[0].sweep.end"),
+            (sweep("#!/usr/bin/python3\npass", 1, 5), "tasks[0].sweep"),
+            (json!({"script": "true", "max_cores": 4}), "max_cores"),
+            (json!({"script": "#SBATCH --wait\ntrue"}), "tasks[0].script"),
+            (json!({"script": "true", "work_dir": "run{job}"}), "work_dir"),
+            (json!({"tasks": [{"command": "true", "stderr": "a\\b"}]}), "tasks[0].stderr"),
+        ];
+        for (spec, field) in cases {
+            assert_eq!(batches_of(spec).err().unwrap().field, field);
+        }
+    }
+}

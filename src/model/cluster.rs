@@ -1,0 +1,179 @@
+//! What a cluster's scheduler can do, and what it has beside jobs and nodes.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::spec::JobSpec;
+use super::{Invalid, units, words};
+
+words! {
+    ClusterKind {
+        Builtin = "builtin",
+        Slurm = "slurm",
+    }
+}
+
+words! {
+    /// Something that only some schedulers do. The others do not offer it, and refuse it by name.
+    Feature {
+        /// Holding and releasing what waits.
+        Hold = "hold",
+        Signal = "signal",
+        ChangeTimeLimit = "change_time_limit",
+        /// Commands for one task or one value of a sweep.
+        PartOfJob = "part_of_job",
+        /// The queue is ordered by the jobs' `priority`.
+        Priority = "priority",
+        NodeGroups = "node_groups",
+        Asterisk = "asterisk",
+        /// The portal keeps output that goes to no file.
+        KeptOutput = "kept_output",
+        /// The portal's settings and a script's `#SBATCH` lines are applied by the portal.
+        SiteDefaults = "site_defaults",
+        /// Agents run the jobs, and administrators give their nodes roles and groups.
+        ComputeAgents = "compute_agents",
+        Partitions = "partitions",
+        Qos = "qos",
+        Gpus = "gpus",
+        Reservations = "reservations",
+    }
+}
+
+impl Feature {
+    /// The refusal of a cluster that lacks it.
+    pub fn lack(self, cluster: &str) -> String {
+        let deed = match self {
+            Self::Hold => "hold and release jobs",
+            Self::Signal => "send a job a signal",
+            Self::ChangeTimeLimit => "change a job's time limit",
+            Self::PartOfJob => "act on one task or value of a job",
+            Self::Priority => "take a priority from the job",
+            Self::NodeGroups => "choose nodes by group",
+            Self::Asterisk => "replace * by a sweep's value",
+            Self::KeptOutput => "keep output that goes to no file",
+            Self::SiteDefaults => "take defaults from the portal",
+            Self::ComputeAgents => "take a node's roles and groups from the portal",
+            Self::Partitions => "place a job in a partition",
+            Self::Qos => "give a job a QOS",
+            Self::Gpus => "give a job GPUs",
+            Self::Reservations => "place a job in a reservation",
+        };
+        format!("The scheduler of {cluster} cannot {deed}.")
+    }
+}
+
+/// Refuses, by its field, whatever a job asks of a feature that is not among these.
+pub fn check_features(spec: &JobSpec, cluster: &str, features: &[Feature]) -> Result<(), Invalid> {
+    let asterisk = spec.tasks.iter().position(|task| task.asterisk);
+    let wishes = [
+        (Feature::Priority, spec.priority.is_some(), "priority"),
+        (Feature::NodeGroups, !spec.node_groups.is_empty(), "node_groups"),
+        (Feature::Asterisk, asterisk.is_some(), &*format!("tasks[{}].asterisk", asterisk.unwrap_or(0))),
+        (Feature::Partitions, !spec.partition.is_empty(), "partition"),
+        (Feature::Qos, !spec.qos.is_empty(), "qos"),
+        (Feature::Gpus, spec.gpus.is_some(), "gpus"),
+        (Feature::Reservations, !spec.reservation.is_empty(), "reservation"),
+    ];
+    match wishes.iter().find(|(feature, is_wanted, _)| *is_wanted && !features.contains(feature)) {
+        Some((feature, _, field)) => Err(Invalid::new(*field, format!("{} Leave out {field}.", feature.lack(cluster)))),
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Cluster {
+    pub name: String,
+    /// Whether the name `default` stands for it.
+    pub default: bool,
+    pub kind: ClusterKind,
+    pub features: Vec<Feature>,
+    #[serde(flatten)]
+    pub status: ClusterStatus,
+}
+
+impl Cluster {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// What is amiss, and how old the portal's knowledge is. None if it is up to date.
+    pub fn outage(&self) -> Option<String> {
+        let ClusterStatus { observed_at, problem, .. } = &self.status;
+        let age = |at| units::duration(Timestamp::now().duration_since(at).as_secs().max(0).unsigned_abs());
+        (!problem.is_empty()).then(|| match *observed_at {
+            Some(at) => format!("What is shown of {} is {} old. {problem}", self.name, age(at)),
+            None => format!("Nothing is known of {} yet. {problem}", self.name),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ClusterStatus {
+    /// When its scheduler last told of its jobs. Null if it never has, or if it tells of each change at once.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub observed_at: Option<Timestamp>,
+    /// Why what the portal shows of it is not up to date. Empty if it is.
+    pub problem: String,
+    pub partitions: Vec<Partition>,
+    pub gpus: Vec<Gpus>,
+    pub reservations: Vec<Reservation>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Partition {
+    pub name: String,
+    /// Whether a job that names none goes here.
+    pub default: bool,
+    /// `up`, `down`, `drain` or `inactive`.
+    pub state: String,
+    pub max_time_seconds: Option<u64>,
+    pub nodes: u32,
+    pub cores: u64,
+    pub cores_in_use: u64,
+    pub gpus: u32,
+    pub gpus_in_use: u32,
+}
+
+/// The GPUs of one type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Gpus {
+    /// Empty if the site gave them none.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub count: u32,
+    pub in_use: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Reservation {
+    pub name: String,
+    /// As a host list.
+    pub nodes: String,
+    pub maintenance: bool,
+    #[schema(value_type = String, format = DateTime)]
+    pub starts_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub ends_at: Timestamp,
+}
+
+/// What one person's jobs may name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct JobChoices {
+    pub partitions: Vec<Partition>,
+    /// Slurm's accounts. Empty if any will do.
+    pub projects: Vec<String>,
+    pub qos: Vec<String>,
+    /// An empty one stands for GPUs of no type.
+    pub gpu_types: Vec<String>,
+    pub reservations: Vec<String>,
+}
+
+/// What the scheduler hides from its users, and so the portal does too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Privacy {
+    pub jobs: bool,
+    pub nodes: bool,
+    pub partitions: bool,
+    pub reservations: bool,
+}

@@ -1,0 +1,47 @@
+//! Managing a job that has been submitted, or a part of it.
+
+use super::{Action, Caller, Result, Service};
+use crate::backend::JobOrder;
+use crate::model::cluster::Feature;
+use crate::model::command::{JobCommand, JobPart};
+use crate::model::job::{Job, JobState};
+use crate::model::spec::check_time_limit;
+
+impl Service {
+    /// Gives the job as it is afterwards. One that is canceled may still be stopping.
+    pub async fn command_job(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        id: i64,
+        command: JobCommand,
+        part: JobPart,
+    ) -> Result<Job> {
+        let action = match command {
+            JobCommand::Cancel => Action::CancelJob,
+            JobCommand::Requeue => Action::RequeueJob,
+            JobCommand::Hold | JobCommand::Release => Action::HoldJob,
+            JobCommand::Signal(_) => Action::SignalJob,
+            JobCommand::TimeLimit { .. } => Action::ChangeJob,
+        };
+        let (job, cluster) = (self.find_job(caller, cluster, id).await?, self.cluster(cluster)?);
+        let permit = caller.permit_for(action, &job)?;
+        let needs = command.needs().into_iter().chain((!part.is_whole()).then_some(Feature::PartOfJob));
+        needs.into_iter().try_for_each(|feature| cluster.require(feature))?;
+        if let JobCommand::TimeLimit { seconds } = command {
+            check_time_limit(seconds)?;
+        }
+        if let Some(task) = part.task {
+            self.find_task(&job, task).await?;
+        }
+        if !(command == JobCommand::Cancel && job.state == JobState::Canceled) {
+            let mut message = format!("Job {id} of {}", job.cluster);
+            if command.needs().is_some() || !part.is_whole() {
+                message += &format!(": {}", command.done_to(&part.of("it")));
+            }
+            let order = JobOrder { job, command, part, by_operator: caller.may(action), audit: permit.audit(message) };
+            cluster.backend.command_job(order).await?;
+        }
+        self.find_job(caller, &cluster.name, id).await
+    }
+}

@@ -1,0 +1,6 @@
+//! What only Slurm does, against real Slurm. `backends.rs` has what it shares with the built-in scheduler.
+
+mod faults;
+pub mod lab;
+mod managing;
+mod seeing;
