@@ -24,6 +24,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -66,6 +67,8 @@ struct Agent {
     workers: workers::Workers,
     shells: shells::Shells,
     calls: local::Calls,
+    /// Another thread moves the bytes of files, so that a keystroke never waits behind them.
+    bulk: Handle,
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves keepers and workers running.
@@ -95,6 +98,13 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     });
     runtime.shutdown_background();
     outcome
+}
+
+fn bulk_thread() -> io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("nh-bulk".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 async fn serve(options: &Options) -> anyhow::Result<()> {
@@ -199,6 +209,7 @@ impl Agent {
             workers: workers::Workers::new(data.join("workers")),
             shells: shells::Shells { folder: data.join("shells"), pam_service: config.pam_service },
             calls: local::Calls::default(),
+            bulk: bulk_thread()?,
         })
     }
 

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{MissedTickBehavior, timeout};
 
@@ -183,12 +185,9 @@ impl Session {
                 ToAgent::DialBulk => {
                     while lanes.try_join_next().is_some() {}
                     let tls = self.identity.tls(&self.membership, Lane::Bulk).map_err(io::Error::other)?;
-                    let (agent, head) = (agent.clone(), head.to_owned());
-                    lanes.spawn_local(async move {
-                        let dialled = dial::for_streams(&head, tls).await;
-                        let logged = dialled.inspect_err(|error| tracing::warn!("{}", dial::explain(&head, error)));
-                        accept_streams(agent, logged?).await
-                    });
+                    let (arrive, arrivals) = mpsc::unbounded_channel();
+                    lanes.spawn_on(bulk_lane(head.to_owned(), tls, arrive), &agent.bulk);
+                    lanes.spawn_local(serve_arrivals(agent.clone(), arrivals));
                 }
             }
         }
@@ -224,6 +223,21 @@ async fn accept_streams(agent: Rc<Agent>, mut acceptor: Acceptor<Connection>) ->
     loop {
         spawn_local(serve_stream(agent.clone(), acceptor.accept().await?));
     }
+}
+
+/// The channel needs no bound, since a connection's streams have one.
+async fn bulk_lane(head: String, tls: Arc<ClientConfig>, arrive: UnboundedSender<Stream>) -> io::Result<()> {
+    let dialled = dial::for_streams(&head, tls).await;
+    let mut acceptor = dialled.inspect_err(|error| tracing::warn!("{}", dial::explain(&head, error)))?;
+    while arrive.send(acceptor.accept().await?).is_ok() {}
+    Ok(())
+}
+
+async fn serve_arrivals(agent: Rc<Agent>, mut arrivals: UnboundedReceiver<Stream>) -> io::Result<()> {
+    while let Some(stream) = arrivals.recv().await {
+        spawn_local(serve_stream(agent.clone(), stream));
+    }
+    Ok(())
 }
 
 async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {

@@ -45,8 +45,12 @@ impl Workers {
 
 pub async fn relay(agent: &Agent, account: &str, mut stream: Stream) -> io::Result<()> {
     match reach(agent, account).await {
-        Ok(mut worker) => {
-            tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut worker, BUFFER_BYTES, BUFFER_BYTES).await?;
+        Ok(worker) => {
+            let worker = worker.into_std()?;
+            agent.bulk.spawn(async move {
+                let mut worker = UnixStream::from_std(worker)?;
+                tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut worker, BUFFER_BYTES, BUFFER_BYTES).await
+            });
         }
         Err(fault) => {
             frame::write(&mut stream, &Err::<(), _>(fault)).await?;
