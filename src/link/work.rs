@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::attempt::Outcome;
+use crate::model::sharing::Sharing;
 use crate::model::spec::{Environment, TaskSpec};
 use crate::model::{AllocationKey, GrantKey};
 
@@ -43,6 +44,7 @@ pub struct Assignment {
     pub task: u32,
     /// With what it leaves to the job filled in, apart from the job's variables.
     pub spec: Arc<TaskSpec>,
+    pub sharing: Sharing,
     pub grants: Vec<Grant>,
 }
 
@@ -53,7 +55,7 @@ pub struct Grant {
     pub key: GrantKey,
     pub subtasks: std::ops::Range<u32>,
     /// The first subtask always starts. Those that have not started this long after it are handed
-    /// back, so that one slow run cannot hold up the rest.
+    /// back, so that one slow run cannot hold up the rest. So are those after one that cannot start.
     pub window_ms: u64,
 }
 

@@ -14,6 +14,7 @@ pub mod person;
 pub mod priority;
 pub mod ranges;
 pub mod settings;
+pub mod sharing;
 pub mod shell;
 pub mod spec;
 pub mod sweep;

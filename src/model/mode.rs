@@ -7,7 +7,7 @@ use super::shorten;
 const SET_ID: u32 = 0o6000;
 const MAX_BYTES: usize = 100;
 
-/// `640`, or clauses such as `u+x,g+rX,o=`. A clause that names nobody is for everybody.
+/// `640`, or clauses such as `u+x,g+rX,o=`. A clause that names nobody is for those whom the umask leaves.
 #[derive(Clone, Debug)]
 pub struct ModeChange(Vec<Step>);
 
@@ -19,6 +19,7 @@ struct Step {
     search: u32,
     /// False for `-`.
     adds: bool,
+    names_nobody: bool,
 }
 
 impl FromStr for ModeChange {
@@ -31,7 +32,7 @@ impl FromStr for ModeChange {
             [b'0'..=b'7', _, _, ..] => u32::from_str_radix(text, 8)
                 .ok()
                 .filter(|bits| *bits <= 0o7777)
-                .map(|set| vec![Step { clear: 0o7777, set, search: 0, adds: true }]),
+                .map(|set| vec![Step { clear: 0o7777, set, search: 0, adds: true, names_nobody: false }]),
             _ => text.split(',').map(clause).collect::<Option<Vec<_>>>().map(|clauses| clauses.concat()),
         };
         steps
@@ -47,20 +48,21 @@ fn clause(text: &str) -> Option<Vec<Step>> {
     };
     let mut parts = text.trim().split(SIGNS);
     let who = bits(parts.next()?, &[('u', 0o4700), ('g', 0o2070), ('o', 0o1007), ('a', 0o7777)])?;
-    let who = if who == 0 { 0o7777 } else { who };
+    let (names_nobody, who) = (who == 0, if who == 0 { 0o7777 } else { who });
     let steps = text.matches(SIGNS).zip(parts).map(|(sign, letters)| {
         let set = bits(letters, &[('r', 0o444), ('w', 0o222), ('x', 0o111), ('X', 0), ('s', SET_ID), ('t', 0o1000)])?;
         let search = if letters.contains('X') { 0o111 & who } else { 0 };
-        Some(Step { clear: if sign == "=" { who } else { 0 }, set: set & who, search, adds: sign != "-" })
+        Some(Step { clear: if sign == "=" { who } else { 0 }, set: set & who, search, adds: sign != "-", names_nobody })
     });
     steps.collect::<Option<Vec<_>>>().filter(|steps| !steps.is_empty())
 }
 
 impl ModeChange {
     /// As with chmod, a folder stays setgid unless `g-s` says otherwise: a project's folders depend on it.
-    pub fn apply(&self, mode: u32, is_folder: bool) -> u32 {
+    pub fn apply(&self, mode: u32, is_folder: bool, umask: u32) -> u32 {
         self.0.iter().fold(mode & 0o7777, |mode, step| {
             let bits = step.set | if is_folder || mode & 0o111 != 0 { step.search } else { 0 };
+            let bits = if step.names_nobody { bits & !umask } else { bits };
             let clear = if is_folder { step.clear & !SET_ID } else { step.clear };
             if step.adds { mode & !clear | bits } else { mode & !bits }
         })
@@ -100,7 +102,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn a_change_does_what_chmod_does(
-            text in "[0-7]{3,4}|[ugoa]{1,2}([-+=][rwxXst]{0,3}){1,2}(,[ugoa][-+=][rwxXs]{0,2})?",
+            text in "[0-7]{3,4}|[ugoa]{0,2}([-+=][rwxXst]{0,3}){1,2}(,[ugoa][-+=][rwxXs]{0,2})?",
             before in 0..0o10000u32,
             is_folder: bool,
         ) {
@@ -108,10 +110,12 @@ mod tests {
             let path = folder.path().join("it");
             if is_folder { std::fs::create_dir(&path) } else { std::fs::write(&path, "") }.unwrap();
             std::fs::set_permissions(&path, PermissionsExt::from_mode(before)).unwrap();
-            prop_assert!(std::process::Command::new("chmod").arg(&text).arg(&path).status().unwrap().success());
+            // It fails, having done its work, where the umask made a difference.
+            let chmod = ["-c", "umask 027; chmod -- \"$0\" \"$1\"", &text];
+            std::process::Command::new("sh").args(chmod).arg(&path).output().unwrap();
             let after = path.metadata().unwrap().permissions().mode() & 0o7777;
             std::fs::set_permissions(&path, PermissionsExt::from_mode(0o700)).unwrap();
-            prop_assert_eq!(text.parse::<ModeChange>().unwrap().apply(before, is_folder), after);
+            prop_assert_eq!(text.parse::<ModeChange>().unwrap().apply(before, is_folder, 0o027), after);
         }
     }
 }

@@ -101,7 +101,14 @@ pub struct NodeChange {
     pub groups: Option<Vec<String>>,
 }
 
-/// Whether so many nodes are silent that the fault is more likely the head's or the network's.
+impl NodeState {
+    /// Others have no work, and may be switched off with nobody the worse.
+    pub fn is_serving(self) -> bool {
+        matches!(self, Self::Online | Self::Draining)
+    }
+}
+
+/// Whether so many serving nodes are silent that the fault is more likely the head's or the network's.
 /// Their work is then not given up.
 pub fn is_mass_silence(unreachable: u32, answering: u32) -> bool {
     unreachable >= 2 && unreachable > answering

@@ -182,7 +182,7 @@ impl Planner {
             }
             open.retain(|&node| {
                 let (offer, busy) = (&self.offers[&node], self.holding(job, node).busy);
-                let Some(size) = offer.slot_for(demand, want) else { return true };
+                let Some(size) = self.slot_on(node, demand, want) else { return true };
                 if self.free_for(job, node).slots_of(size) > 0 {
                     reason = WaitReason::Reconnecting;
                 } else if reason != WaitReason::Reconnecting {
@@ -206,13 +206,22 @@ impl Planner {
         open: &BTreeSet<NodeKey>,
     ) -> Vec<(NodeKey, Size, u32)> {
         let candidate = |&node: &NodeKey| {
-            let offer = Some(&self.offers[&node]).filter(|offer| offer.availability == Availability::Ready)?;
-            let size = offer.slot_for(demand, want)?;
+            let is_ready = self.offers[&node].availability == Availability::Ready;
+            let size = self.slot_on(node, demand, want).filter(|_| is_ready)?;
             Some((node, size, self.free_for(job, node).slots_of(size))).filter(|(.., room)| *room > 0)
         };
         let mut candidates: Vec<_> = open.iter().filter_map(candidate).collect();
         candidates.sort_by_cached_key(|&(node, _, room)| (self.holding(job, node).idle.cores == 0, room));
         candidates
+    }
+
+    fn slot_on(&self, node: NodeKey, demand: &Demand, want: &Want) -> Option<Size> {
+        let is_better = |(other, offer): (&NodeKey, &Offer)| {
+            let is_available = offer.availability != Availability::Closed;
+            is_available && !demand.shunned.contains(other) && offer.slot_for(demand, want).is_some()
+        };
+        let is_shunned = demand.shunned.contains(&node) && self.offers.iter().any(is_better);
+        self.offers[&node].slot_for(demand, want).filter(|_| !is_shunned)
     }
 
     fn holding(&self, job: JobKey, node: NodeKey) -> Holding {

@@ -1,10 +1,12 @@
 //! What nodes offer and what jobs want, as far as the planner cares.
 
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::NodeKey;
 use crate::model::priority::Priority;
 
 /// Part of a node. Subtraction stops at nothing, since a node can come back smaller than its work.
@@ -117,6 +119,8 @@ pub struct Demand {
     pub account: String,
     pub groups: Vec<String>,
     pub max_cores: Option<u32>,
+    /// Used only if no other available node could hold a run.
+    pub shunned: BTreeSet<NodeKey>,
     pub wants: Vec<Want>,
 }
 

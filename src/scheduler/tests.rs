@@ -61,6 +61,16 @@ impl World {
 }
 
 #[test]
+fn a_shunned_node_is_left_to_others_unless_there_is_no_other() {
+    let mut world = World::with([offer(2, &[]), offer(1, &[])]);
+    world.submit(Demand { shunned: [NodeKey(1)].into(), ..demand(9, 1) });
+    world.submit(demand(1, 1));
+    assert_eq!(world.started(), [(1, 1), (2, 1)]);
+    world.planner.set_offer(NodeKey(2), Some(Offer { availability: Availability::Closed, ..offer(1, &[]) }));
+    assert_eq!(world.started(), [(1, 1)]);
+}
+
+#[test]
 fn priority_comes_first_and_then_arrival() {
     let mut world = World::with([offer(1, &[])]);
     for priority in [Priority::default(), Priority::HIGHEST, Priority::default()] {
@@ -154,10 +164,10 @@ fn any_step() -> impl Strategy<Value = Step> {
             let wants = (1..).zip(wants).map(|(task, (runs, cores, memory_mb))| Want { task, runs, cores, memory_mb });
             Demand {
                 priority: Priority::NAMED[rank],
-                account: String::new(),
                 groups,
                 max_cores,
                 wants: wants.collect(),
+                ..Demand::default()
             }
         });
     let availability =

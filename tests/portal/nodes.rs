@@ -174,3 +174,31 @@ async fn a_head_exits_when_another_has_taken_its_database() {
     assert!(!portal.head.exit().await.success());
     assert_contains(&portal.head.log(), "another head has taken over");
 }
+
+#[tokio::test]
+async fn nodes_that_are_offline_and_switched_off_do_not_keep_another_from_being_lost() {
+    let portal = impatient_portal("8s").await;
+    let mut agents = Vec::new();
+    for name in ["node1", "node2", "node3"] {
+        agents.push(portal.add_node(name, 1).await);
+    }
+    for name in ["node1", "node2"] {
+        portal.admin.post(&cluster(&format!("/nodes/{name}/offline")), json!({})).await.ok();
+    }
+    agents.iter_mut().for_each(|agent| agent.process.kill());
+    portal.wait_for_node("node3", "health", "unreachable").await;
+    assert_eq!(portal.admin.get(&cluster("/overview")).await.ok()["silent_clusters"], json!([]));
+    portal.wait_for_node("node3", "health", "lost").await;
+}
+
+#[tokio::test]
+async fn a_node_on_which_no_run_can_start_costs_a_sweep_only_a_few() {
+    let portal = Portal::serve().start().await;
+    let _agents = [portal.add_node("good", 1).await, portal.add_node("bad", 1).await];
+    let (user, folder) = (portal.user("user1").await, portal.sandbox.shared_folder("on-good"));
+    let script = format!("#!/bin/sh\n#SBATCH -a 1-60\n#SBATCH -o {}/../on-%N/%a.out\ntrue", folder.display());
+    let job = user.submit(json!({"script": script})).await;
+    let failed = job.wait_for("failed").await["subtasks"]["failed"].clone();
+    assert_eq!(failed, 3);
+    assert_contains(&user.get(&job.path("/history")).await.expect(200), "No run could start on bad");
+}

@@ -228,3 +228,15 @@ async fn kept_output_arrives_live_is_bounded_and_outlasts_its_node() {
     portal.admin.send(Method::PATCH, &cluster("/nodes/login01"), json!({"roles": ["login"]})).await.ok();
     assert_eq!(in_file.output().await, "filed\n");
 }
+
+#[tokio::test]
+async fn a_file_that_tasks_share_keeps_what_each_wrote_through_a_requeue() {
+    let portal = Portal::up().start().await;
+    let folder = portal.sandbox.shared_folder("work");
+    let tasks = json!([{"command": "echo first; ! mkdir once 2>&-", "depends_on": ["other"]}, {"name": "other", "command": "echo other"}]);
+    let job = portal.admin.submit(json!({"work_dir": folder, "stdout": "all.log", "tasks": tasks})).await;
+    job.wait_for("failed").await;
+    portal.admin.post(&job.path("/requeue"), json!({})).await.ok();
+    job.wait_for("finished").await;
+    assert_eq!(job.output().await, "other\nfirst\nfirst\n");
+}

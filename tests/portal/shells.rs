@@ -189,6 +189,8 @@ async fn disabling_someone_ends_their_shells_even_a_stopped_one_and_one_on_a_nod
     let (mut near_shell, mut far_shell) =
         (user.shell(json!({"node": "login1"})).await, user.shell(json!({"node": "login2"})).await);
     let (near_pid, far_pid) = (near_shell.pid().await, far_shell.pid().await);
+    near_shell.type_in("trap '' HUP; echo deaf$((1+1)); exec sleep 600\n").await;
+    near_shell.see("deaf2").await;
     signal(status(near_pid, "PPid").parse().unwrap(), Signal::STOP);
     far.process.kill();
     far_shell.closing().await;

@@ -1,48 +1,17 @@
 //! The files that a user names for output. Each attempt empties its own file, but a file that
 //! several runs may share is only ever added to.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use rustix::fs::OFlags;
 
 use super::output::last_lines;
 use crate::agent::os::cause;
 use crate::model::attempt::MAX_ERROR_BYTES;
-use crate::model::spec::{Run, TaskSpec};
-
-const MAX_REMEMBERED_FILES: usize = 16_384;
-
-/// Whether other runs of the job may write to the same file.
-#[derive(Debug, PartialEq)]
-pub struct Sharing {
-    pub stdout: bool,
-    pub stderr: bool,
-}
-
-impl Sharing {
-    pub fn of(task: u32, spec: &TaskSpec) -> Self {
-        let is_shared = |path: fn(&Run) -> &str| {
-            let place = |task, subtask| {
-                let run = spec.run("0", task, subtask);
-                let is_relative = !path(&run).starts_with('/') && !path(&run).starts_with("~/");
-                (path(&run).to_owned(), is_relative.then_some(run.work_dir))
-            };
-            (spec.subtasks() > 1 && place(task, 1) == place(task, 2)) || (task > 1 && place(task, 1) == place(1, 1))
-        };
-        let appends = spec.batch.as_ref().is_some_and(|batch| batch.appends);
-        Self { stdout: appends || is_shared(|run| &run.stdout), stderr: appends || is_shared(|run| &run.stderr) }
-    }
-}
-
-/// The shared files that this keeper has opened, which even the job's first task must not empty.
-#[derive(Default)]
-pub struct SharedFiles(Mutex<HashSet<(u64, u64)>>);
 
 pub struct OutputFile {
     path: PathBuf,
@@ -53,7 +22,7 @@ pub struct OutputFile {
 
 impl OutputFile {
     /// An error is a sentence for the user.
-    pub fn open(path: PathBuf, is_shared: bool, shared: &SharedFiles, node: &str) -> Result<Self, String> {
+    pub fn open(path: PathBuf, is_shared: bool, node: &str) -> Result<Self, String> {
         // Opened here, these would be the keeper's own, and the output would be lost.
         if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own)) {
             return Err(format!(
@@ -71,11 +40,7 @@ impl OutputFile {
             rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
             let status = file.metadata()?;
             let mut start = status.is_file().then_some(status.len());
-            let mut shared = shared.0.lock().expect("a panic ends the keeper");
-            let identity = (status.dev(), status.ino());
-            if is_shared && shared.len() < MAX_REMEMBERED_FILES {
-                shared.insert(identity);
-            } else if !is_shared && start > Some(0) && !shared.contains(&identity) {
+            if !is_shared && start > Some(0) {
                 file.set_len(0)?;
                 start = Some(0);
             }
@@ -106,30 +71,5 @@ impl OutputFile {
             Some(last_lines(&tail[..length], from > start))
         };
         self.start.and_then(read).unwrap_or_default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::sweep::Sweep;
-
-    #[test]
-    fn a_file_is_shared_unless_its_path_tells_the_runs_apart() {
-        let cases = [
-            (1, 1, "", "out", false),
-            (1, 9, "", "out", true),
-            (1, 9, "", "out-{value}", false),
-            (1, 9, "run-{value}", "out", false),
-            (1, 9, "run-{value}", "/tmp/out", true),
-            (2, 1, "", "out", true),
-            (2, 1, "", "out-{task}", false),
-            (2, 9, "", "out-{task}", true),
-        ];
-        for (task, end, work_dir, stdout, expected) in cases {
-            let sweep = Some(Sweep { start: 1, end, step: 1 });
-            let spec = TaskSpec { sweep, work_dir: work_dir.into(), stdout: stdout.into(), ..TaskSpec::default() };
-            assert_eq!(Sharing::of(task, &spec).stdout, expected, "{task} {end} {work_dir} {stdout}");
-        }
     }
 }

@@ -21,7 +21,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::environment::Base;
-use self::files::SharedFiles;
 use self::spool::Spool;
 pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
 use super::os::account::Account;
@@ -76,7 +75,6 @@ struct Job {
     account: Account,
     spool: Spool,
     base: OnceLock<Base>,
-    shared_files: SharedFiles,
     cgroup: Option<Cgroup>,
     stopping: AtomicBool,
     running: AtomicUsize,
@@ -110,7 +108,6 @@ pub fn serve(
         account,
         spool: Spool::new(spool),
         base: OnceLock::new(),
-        shared_files: SharedFiles::default(),
         cgroup,
         stopping: AtomicBool::new(false),
         running: AtomicUsize::new(0),
@@ -180,7 +177,7 @@ impl Keeper {
         }
     }
 
-    fn assign(&mut self, Assignment { task, spec, grants }: Assignment) {
+    fn assign(&mut self, Assignment { task, spec, sharing, grants }: Assignment) {
         for grant in grants {
             if Some(grant.key) <= self.last_grant || self.job.is_stopping() {
                 continue;
@@ -188,7 +185,7 @@ impl Keeper {
             self.last_grant = Some(grant.key);
             let (job, spec, taken) = (self.job.clone(), spec.clone(), grant.clone());
             let thread = std::thread::Builder::new().stack_size(SLOT_STACK_BYTES);
-            match thread.spawn(move || slot::run(&job, task, &spec, &taken)) {
+            match thread.spawn(move || slot::run(&job, task, &spec, sharing, &taken)) {
                 Ok(slot) => self.slots.push(slot),
                 Err(error) => slot::refuse(&self.job, &grant, &error),
             }

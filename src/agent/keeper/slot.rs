@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::Job;
 use super::batch::{self, Watch};
 use super::environment::{Base, Variables};
-use super::files::{OutputFile, Sharing};
+use super::files::OutputFile;
 use super::output::KeptOutput;
 use super::program::Program;
 use crate::agent::os::cause;
@@ -20,6 +20,7 @@ use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::process::{Child, Exit};
 use crate::link::work::{Grant, Record};
 use crate::model::attempt::Outcome;
+use crate::model::sharing::Sharing;
 use crate::model::spec::TaskSpec;
 use crate::model::{GrantKey, shorten};
 
@@ -46,21 +47,25 @@ struct Process {
     watch: Option<Watch>,
 }
 
-pub fn run(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) {
+pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Grant) {
     let base = job.base.get_or_init(|| Base::capture(job));
     let variables = base.for_task(job, task, spec);
     let program = Program::prepare(spec, &variables, &job.charter.node);
-    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing: Sharing::of(task, spec) };
-    let began = Instant::now();
+    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing };
+    let (began, mut could_start) = (Instant::now(), true);
     for subtask in grant.subtasks.clone() {
         if job.is_stopping() {
             return;
         }
-        if subtask > grant.subtasks.start && began.elapsed() >= Duration::from_millis(grant.window_ms) {
+        let is_late = began.elapsed() >= Duration::from_millis(grant.window_ms);
+        // The fault may be this node's, which would then fail a whole sweep in moments.
+        if subtask > grant.subtasks.start && (is_late || !could_start) {
             return job.spool.append(&Record::HandedBack { grant: grant.key }, true);
         }
         job.spool.append(&Record::Started { grant: grant.key, subtask, at_ms: now_ms() }, false);
-        job.spool.append(&slot.run(subtask), subtask + 1 == grant.subtasks.end);
+        let ended = slot.run(subtask);
+        could_start = !matches!(ended, Record::Ended { outcome: Outcome::CannotStart(_), .. });
+        job.spool.append(&ended, subtask + 1 == grant.subtasks.end);
     }
 }
 
@@ -127,7 +132,7 @@ impl Slot<'_> {
 
     /// An error is a sentence for the user.
     fn start(&self, subtask: u32) -> Result<Process, String> {
-        let Job { charter, account, shared_files, .. } = self.job;
+        let Job { charter, account, .. } = self.job;
         let node = &charter.node;
         let program = self.program.as_ref().map_err(String::clone)?;
         let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
@@ -140,7 +145,7 @@ impl Slot<'_> {
 
         let open = |path: &str, shared| {
             let path = (!path.is_empty()).then(|| account.resolve(&folder, path));
-            path.map(|path| OutputFile::open(path, shared, shared_files, node)).transpose()
+            path.map(|path| OutputFile::open(path, shared, node)).transpose()
         };
         let (out_file, error_file) = (open(&run.stdout, self.sharing.stdout)?, open(&run.stderr, self.sharing.stderr)?);
         let no_process = |error: io::Error| format!("No process could be made on {node}: {}.", cause(&error));

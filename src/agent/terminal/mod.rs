@@ -32,6 +32,8 @@ pub const VERSION: u8 = 1;
 const VIEWER_PATIENCE: Duration = Duration::from_secs(30);
 /// How long the last screen of a shell that ended unseen waits for a viewer.
 const LINGER: Duration = Duration::from_secs(60);
+/// For a shell that was hung up to save its history and exit.
+const HANG_UP_PATIENCE: Duration = Duration::from_secs(2);
 /// Typed, and not yet read by the shell. More waits in the stream.
 const MAX_TYPED_BYTES: usize = 1 << 20;
 
@@ -74,21 +76,27 @@ pub fn serve(charter: &Charter, login: Login, listener: std::os::unix::net::Unix
         let mut terminal =
             Terminal { master, screen, viewer: None, typed: BytesMut::new(), stirred_at: Instant::now() };
         terminal.show(greeting.replace('\n', "\r\n").as_bytes());
-        let mut children = signal(SignalKind::child())?;
-        let ended = async {
-            loop {
-                if let Some(status) = child.try_wait()? {
-                    return io::Result::Ok(status);
-                }
-                children.recv().await;
+        let (mut children, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let mut ended = async || loop {
+            if let Some(status) = child.try_wait()? {
+                return io::Result::Ok(status);
             }
+            children.recv().await;
         };
         let status = tokio::select! {
-            status = ended => status?,
-            left = terminal.attend(&listener, Duration::from_secs(charter.unattended_seconds)) => return left,
+            status = ended() => Some(status?),
+            _ = terminate.recv() => None,
+            left = terminal.attend(&listener, Duration::from_secs(charter.unattended_seconds)) => left.map(|()| None)?,
         };
-        terminal.finish(&listener, status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))).await;
-        Ok(())
+        if let Some(status) = status {
+            terminal.finish(&listener, status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))).await;
+            return Ok(());
+        }
+        drop(terminal);
+        match timeout(HANG_UP_PATIENCE, ended()).await {
+            Ok(_) => Ok(()),
+            Err(_) => child.kill(),
+        }
     })
 }
 

@@ -117,10 +117,29 @@ impl Screen {
             let rows = self.emulator.size().1 - usize::from(self.scrollback.0.ends_with('\n'));
             rest = "\r\n".repeat(rows) + "\x1b[H";
         }
-        rest.push_str(&in_common_terms(&self.emulator.dump()));
+        rest.push_str(&self.without_padding(&in_common_terms(&self.emulator.dump())));
         rest.extend(self.input_modes.iter().map(|mode| format!("\x1b[?{mode}h")));
         rest.push_str(&self.unfinished_sequence);
         put(&[rest.as_bytes(), &self.unfinished_character].concat());
+    }
+
+    /// A dump fills each row with spaces, which a viewer would copy, and wrap when it narrows. This erases them.
+    fn without_padding(&self, dump: &str) -> String {
+        let (mut viewer, mut output) = (blank(self.emulator.size()), String::new());
+        // The last row is followed by a plain pen.
+        let mut ends: Vec<_> = dump.match_indices("\r\n").chain(dump.match_indices("\x1b[0m")).map(|(at, _)| at).collect();
+        ends.sort_unstable();
+        let mut start = 0;
+        for end in ends {
+            viewer.feed(&dump[start..end]);
+            output.push_str(&dump[std::mem::replace(&mut start, end)..end]);
+            let (cursor, columns) = (viewer.cursor(), viewer.size().0);
+            let used = viewer.screen().row(cursor.row).map_or(columns, used_cells);
+            if cursor.col >= columns && used < columns {
+                let _ = write!(output, "\x1b[{}G\x1b[K", used + 1);
+            }
+        }
+        output + &dump[start..]
     }
 }
 
@@ -163,9 +182,8 @@ impl Observer for Scrollback {
     type Output = ();
 
     fn evicted(&mut self, _: &mut Observation<'_>, row: &Row) {
-        let (text, cells, blank) = (&mut self.0, row.cells(), avt::Cell::default());
-        let used = cells.iter().rposition(|cell| row.wraps_to_next() || *cell != blank).map_or(0, |last| last + 1);
-        for run in cells[..used].chunk_by(|a, b| a.pen() == b.pen()) {
+        let text = &mut self.0;
+        for run in row.cells()[..used_cells(row)].chunk_by(|a, b| a.pen() == b.pen()) {
             let pen = Some(run[0].pen()).filter(|pen| !pen.is_default());
             text.extend(pen.map(graphic_rendition));
             text.extend(run.iter().filter(|cell| cell.width() > 0).map(avt::Cell::char));
@@ -181,6 +199,10 @@ impl Observer for Scrollback {
     }
 
     fn end(&mut self, _: &mut Observation<'_>) {}
+}
+
+fn used_cells(row: &Row) -> usize {
+    row.cells().iter().rposition(|cell| row.wraps_to_next() || *cell != avt::Cell::default()).map_or(0, |last| last + 1)
 }
 
 fn graphic_rendition(pen: &Pen) -> String {
@@ -234,6 +256,13 @@ mod tests {
         assert!(replay.starts_with("line number ") && replay.contains("line number 60000\r\n"));
         assert!(replay.len() < SCROLLBACK_BYTES + 1000 && !replay.contains("busy"));
         assert!(replay_of(&"long".repeat(SCROLLBACK_BYTES / 2)).len() < SCROLLBACK_BYTES + 1000);
+    }
+
+    #[test]
+    fn rows_end_where_their_text_ends() {
+        let replay = replay_of("one \\\r\n\x1b[31mtwo\x1b[m\r\n\r\n$");
+        let erased: Vec<_> = replay.split("G\x1b[K").filter_map(|row| row.rsplit('[').next()).take(4).collect();
+        assert_eq!(erased, ["6", "4", "1", "2"], "{replay:?}");
     }
 
     #[test]

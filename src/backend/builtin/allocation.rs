@@ -132,7 +132,8 @@ impl Allocation {
             };
             let task = same_task[0].1.task;
             let spec = Arc::new(job.spec.task(task as usize - 1));
-            let assignment = Assignment { task, spec, grants: same_task.iter().map(grant).collect() };
+            let sharing = job.sharing[task as usize - 1];
+            let assignment = Assignment { task, spec, sharing, grants: same_task.iter().map(grant).collect() };
             news.push(ToAgent::Assign { allocation: key, assignment });
         }
         self.told.last_grant = untold.last().map_or(self.told.last_grant, |(key, _)| **key);

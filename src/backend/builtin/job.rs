@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::allocation::Allocation;
+use super::trials::Trials;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{Counts, Job, JobEvent, JobEventKind, JobState};
 use crate::model::node::{Health, Node};
 use crate::model::ranges::RangeSet;
+use crate::model::sharing::Sharing;
 use crate::model::spec::JobSpec;
 use crate::model::{AllocationKey, hostlist, units};
 use crate::scheduler::{Demand, WaitReason, Want};
@@ -60,6 +62,8 @@ pub struct Task {
 pub struct ActiveJob {
     pub job: Job,
     pub spec: Arc<JobSpec>,
+    pub sharing: Vec<Sharing>,
+    pub trials: Trials,
     pub allocations: BTreeSet<AllocationKey>,
     pub waits: Option<WaitReason>,
     /// Roughly what it takes of the head's memory.
@@ -105,6 +109,8 @@ impl ActiveJob {
         Self {
             weight: text + parents.iter().map(|parents| BYTES_PER_TASK + size_of_val(&parents[..])).sum::<usize>(),
             allocations: BTreeSet::new(),
+            sharing: Sharing::of(&spec),
+            trials: Trials::default(),
             waits: None,
             tasks: tasks.into_iter().map(task).collect(),
             parents,
@@ -260,6 +266,7 @@ impl ActiveJob {
             account: self.job.account.clone(),
             groups: self.spec.node_groups.clone(),
             max_cores: self.spec.max_cores,
+            shunned: self.trials.shunned(),
             wants: tasks.map(want).collect(),
         }
     }
@@ -301,7 +308,7 @@ impl ActiveJob {
             self.log(JobEventKind::Requeued, self.explain(stop), changes);
         }
         changes.requeued.push(self.job.key);
-        (self.memo, self.needs_review) = (Memo::default(), true);
+        (self.memo, self.trials, self.needs_review) = (Memo::default(), Trials::default(), true);
         (self.job.state, self.job.started_at, self.job.ended_at) = (JobState::Queued, None, None);
         self.job.last_error.clear();
     }

@@ -8,6 +8,7 @@ mod job;
 mod nodes;
 mod placing;
 mod reports;
+mod trials;
 
 use std::sync::Arc;
 use std::time::Duration;

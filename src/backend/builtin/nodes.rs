@@ -124,8 +124,8 @@ impl Cluster {
     pub fn count_silence(&mut self) {
         let (tick, unreachable_after, lost_after) =
             (self.site.tick(), self.site.unreachable_after, self.site.lost_after);
-        let approved = self.members.values().filter(|it| it.node.state != NodeState::Unapproved);
-        let count = |health| approved.clone().filter(|it| it.node.health == health).count() as u32;
+        let serving = self.members.values().filter(|it| it.node.state.is_serving());
+        let count = |health| serving.clone().filter(|it| it.node.health == health).count() as u32;
         let was_mass_silence = self.is_mass_silence;
         self.is_mass_silence = is_mass_silence(count(Health::Unreachable), count(Health::Ok));
         if self.is_mass_silence && !was_mass_silence {
@@ -134,7 +134,7 @@ impl Cluster {
         let mut worse = Vec::new();
         for (key, member) in &mut self.members {
             let Node { health, state, .. } = member.node;
-            if self.is_mass_silence && health == Health::Unreachable && state != NodeState::Unapproved {
+            if self.is_mass_silence && health == Health::Unreachable && state.is_serving() {
                 continue;
             }
             member.silence += tick;

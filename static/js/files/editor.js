@@ -2,7 +2,7 @@
 
 import * as cm from '../../vendor/codemirror/codemirror.js';
 import { confirmed, find, on } from '../dom.js';
-import { Refusal, call, pathOf, refused } from './api.js';
+import { Refusal, call, nameOf, pathOf, refused } from './api.js';
 
 const BOM = '\uFEFF';
 /** @type {[object, RegExp][]} by a file's ending, or its #! line */
@@ -53,6 +53,7 @@ function showProblem(refusal) {
   find('#problem', HTMLElement).hidden = !refusal;
   find('#problem-detail', HTMLElement).textContent = `${refusal?.detail}${advice}`;
   find('#conflict', HTMLElement).hidden = refusal?.status !== 412;
+  find('#rescue', HTMLElement).hidden = !saved.version;
   if (!saved.version) find('#state', HTMLElement).hidden = host.hidden = Boolean(refusal);
 }
 
@@ -65,7 +66,7 @@ function decode(bytes) {
     // Said below.
   }
   const isUtf16 = ['255,254', '254,255'].includes(new Uint8Array(bytes.slice(0, 2)).join());
-  const what = isUtf16 ? 'is in UTF-16. Convert it with iconv -f UTF-16 -t UTF-8' : 'is not text in UTF-8, and saving would damage it';
+  const what = isUtf16 ? 'is in UTF-16. Convert it with iconv -f UTF-16 -t UTF-8' : 'is not text in UTF-8, and saving would damage it. If it is text, convert it first, for example with iconv -f LATIN1 -t UTF-8';
   throw new Refusal(415, { detail: `This file ${what}.` });
 }
 
@@ -96,14 +97,18 @@ async function load() {
   view.focus();
 }
 
+function content() {
+  const [text, ends] = [view.state.doc.toString(), lineEnds.value];
+  return new Blob([saved.bom, ends === 'mixed' ? text : text.replace(/\r\n?|\n/g, ends === 'crlf' ? '\r\n' : '\n')]);
+}
+
 /** @param {Record<string, string>} [headers] */
 async function save(headers = { 'If-Match': saved.version }) {
   if (isSaving || !saved.version) return;
   const [{ doc }, ends] = [view.state, lineEnds.value];
-  const text = ends === 'mixed' ? doc.toString() : doc.toString().replace(/\r\n?|\n/g, ends === 'crlf' ? '\r\n' : '\n');
   isSaving = true;
   showState();
-  await call('/content', { path }, { method: 'PUT', headers, body: new Blob([saved.bom, text]) }).then((response) => {
+  await call('/content', { path }, { method: 'PUT', headers, body: content() }).then((response) => {
     saved = { ...saved, version: response.headers.get('etag') ?? '', lineEnds: ends, doc };
     showProblem();
   }, refused(showProblem));
@@ -113,6 +118,7 @@ async function save(headers = { 'If-Match': saved.version }) {
 
 on('click', '#save', () => save());
 on('click', '#overwrite', () => save({}));
+on('click', '#rescue', () => Object.assign(document.createElement('a'), { href: URL.createObjectURL(content()), download: nameOf(path) }).click());
 on('change', '#line-ends', showState);
 
 on('click', '#reload', async () => {

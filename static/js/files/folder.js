@@ -5,6 +5,7 @@ import { clearRefusal, refuse } from '../forms.js';
 import { go } from '../live.js';
 import { askIfTaken, showChanges, start } from './activity.js';
 import { Refusal, address, call, count, get, join, nameOf, pathOf, post, refused } from './api.js';
+import { showModes } from './modes.js';
 import { pick } from './picker.js';
 import { showPlaces } from './places.js';
 import './uploads.js';
@@ -74,17 +75,17 @@ const TOOLS = {
   unpack: ({ paths }) => start({ action: 'unpack', paths }),
 
   chmod({ boxes }) {
-    const modes = new Set(boxes.map((box) => (box.dataset.kind === 'link' ? '' : (box.dataset.mode ?? '').replace(/^0/, ''))));
-    ask('chmod', 'mode', modes.size === 1 ? [...modes][0] : '');
-    showMode();
+    ask('chmod', 'mode', '');
+    showModes(boxes.filter((box) => box.dataset.kind !== 'link').map((box) => parseInt(box.dataset.mode ?? '', 8)));
   },
 
   async download({ folder, names, paths, boxes }) {
     const kind = boxes[0].dataset.kind === 'link' ? (await get('/details', { path: paths[0] })).kind : boxes[0].dataset.kind;
-    const href = names.length > 1 ? address('/api/v1/files/zip', { path: folder, names: names.join('/') })
-      : address(`/api/v1/files/${kind === 'folder' ? 'zip' : 'content'}`, { path: paths[0] });
+    const route = names.length > 1 || kind === 'folder' ? '/zip' : '/content';
+    const parameters = { path: names.length > 1 ? folder : paths[0], ...(names.length > 1 && { names: names.join('/') }) };
     // A browser's list of downloads would not say why one failed.
-    if (names.length === 1 && kind !== 'folder') await (await call('/content', { path: paths[0] })).body?.cancel();
+    await (await call(route, parameters)).body?.cancel();
+    const href = address(`/api/v1/files${route}`, parameters);
     Object.assign(document.createElement('a'), { href, download: '' }).click();
   },
 
@@ -98,6 +99,7 @@ const TOOLS = {
 /** @param {string} name of a field that holds a name in this folder */
 function named(name) {
   if (!field(name).value.trim()) throw new Refusal(422, { field: name, detail: 'Type a name.' });
+  if (/^~(\/|$)/.test(field(name).value)) throw new Refusal(422, { field: name, detail: 'Type a name for this folder. Here, ~ does not stand for your home.' });
   return join(here(), field(name).value);
 }
 
@@ -111,9 +113,13 @@ const DIALOGS = {
   },
   'new-file': () => post('', { path: named('file'), kind: 'file' }).then(showChanges),
   'new-folder': () => post('', { path: named('folder'), kind: 'folder' }).then(showChanges),
-  rename: () => named('name') === chosen.paths[0] || post('/rename', { path: chosen.paths[0], to: named('name') }).then(showChanges),
+  // A text field drops line breaks.
+  rename: () => field('name').value === chosen.names[0].replace(/[\r\n]/g, '') || post('/rename', { path: chosen.paths[0], to: named('name') }).then(showChanges),
   pack: () => start({ action: 'pack', paths: chosen.paths, to: named('to') }),
-  chmod: () => start({ action: 'chmod', paths: chosen.paths, mode: field('mode').value, recursive: field('recursive').checked }),
+  chmod() {
+    if (!field('mode').value.trim()) throw new Refusal(422, { field: 'mode', detail: 'Change a box, or type a mode.' });
+    return start({ action: 'chmod', paths: chosen.paths, mode: field('mode').value, recursive: field('recursive').checked });
+  },
 };
 
 on('click', '[data-tool]', async (button) => {
@@ -132,19 +138,6 @@ on('submit', 'form[data-does]', async (form, event) => {
     form.reset();
   };
   await carryOut().catch(refused((refusal) => refuse(form, refusal))).finally(() => form.removeAttribute('aria-busy'));
-});
-
-const bitBoxes = () => [...document.querySelectorAll('[data-bit]')].filter((box) => box instanceof HTMLInputElement);
-const typedMode = () => (/^[0-7]{3,4}$/.test(field('mode').value) ? parseInt(field('mode').value, 8) : 0);
-
-function showMode() {
-  for (const box of bitBoxes()) box.checked = Boolean((typedMode() >> Number(box.dataset.bit)) & 1);
-}
-
-on('input', '[name=mode]', showMode);
-on('change', '[data-bit]', () => {
-  const mode = bitBoxes().reduce((mode, box) => mode | (Number(box.checked) << Number(box.dataset.bit)), typedMode() & 0o7000);
-  field('mode').value = mode.toString(8).padStart(3, '0');
 });
 
 /** @param {string} path */

@@ -53,7 +53,8 @@ class Batch {
   #stop = new AbortController();
   /** @type {Promise<string> | undefined} */
   #ifTaken;
-  #isWaiting = false;
+  /** Why nothing moves, while it is tried again. */
+  #holdUp = '';
 
   /**
    * @param {string} folder
@@ -72,7 +73,8 @@ class Batch {
     await Promise.all(Array.from({ length: AT_ONCE }, () => this.#work())).finally(() => (batches -= 1));
     const { files, skipped } = this.#done;
     if (this.#problems.length > 0) {
-      const untried = this.#queue.length > 0 ? [`${count(this.#queue.length, 'file')} not tried.`] : [];
+      const names = this.#queue.slice(-MAX_PROBLEMS).map((item) => item.name).reverse().join(', ');
+      const untried = names ? [`${count(this.#queue.length, 'file')} not tried: ${names}${this.#queue.length > MAX_PROBLEMS ? ' …' : ''}`] : [];
       this.#activity.failed([...untried, ...this.#problems.slice(0, MAX_PROBLEMS)], this.#problems.length);
     } else {
       this.#activity.remove();
@@ -142,15 +144,17 @@ class Batch {
       fingerprint: async () => JSON.stringify([folderElement().dataset.owner, endpoint, item.name, file.size, file.lastModified, replace]),
       retryDelays: RETRY_DELAYS_MS,
       onShouldRetry: (error, attempt) => {
-        const { status } = refusalOf(error);
-        this.#isWaiting = [0, 502, 503, 504].includes(status);
+        const { status, detail } = refusalOf(error);
+        this.#holdUp = status === 503 ? `${detail} Trying again.` : [0, 502, 504].includes(status) ? 'waiting for the connection' : '';
         this.#showProgress();
         checkReadable(file).catch((refusal) => upload.abort().then(() => reject(refusal)));
         // The node may know better where to go on.
-        return this.#isWaiting || (status === 409 && upload.url !== null && attempt < 3);
+        return Boolean(this.#holdUp) || (status === 409 && upload.url !== null && attempt < 3);
+      },
+      onAfterResponse: (_, response) => {
+        if (response.getStatus() < 300) this.#holdUp = '';
       },
       onProgress: (bytes) => {
-        this.#isWaiting = false;
         this.#sent.set(item, bytes);
         this.#showProgress();
       },
@@ -177,7 +181,7 @@ class Batch {
 
   #showProgress() {
     const bytes = [...this.#sent.values()].reduce((sum, sent) => sum + sent, this.#done.bytes);
-    const figures = `${size(bytes)} of ${size(this.#total.bytes)}${this.#isWaiting ? ' · waiting for the connection' : ''}`;
+    const figures = `${size(bytes)} of ${size(this.#total.bytes)}${this.#holdUp && ` · ${this.#holdUp}`}`;
     const share = this.#total.bytes > 0 ? bytes / this.#total.bytes : this.#done.files / this.#total.files;
     this.#activity.running(figures, share, () => this.#stop.abort());
   }

@@ -7,6 +7,8 @@ import { call, get, pathOf, refused, size as sizeOf } from './api.js';
 
 const WINDOW_BYTES = 256 * 1024;
 const MAX_FOLLOWED_BYTES = 4 * WINDOW_BYTES;
+/** Of what is shown, read again with what follows, to tell a file that was rewritten from one that grew. */
+const OVERLAP_BYTES = 256;
 const FOLLOW_MS = 1000;
 const LOG_NAME = /\.(log|out|err|[oe]\d+)$/i;
 
@@ -17,6 +19,8 @@ const path = pathOf(pane);
 
 /** What is shown: the bytes from `start` to `end` of the file that had this `inode`. */
 const view = { start: 0, end: 0, inode: '' };
+/** The last of them. */
+let tail = new Uint8Array();
 let size = Number(pane.dataset.size);
 let encoding = 'utf-8';
 let decoder = new TextDecoder();
@@ -62,6 +66,7 @@ function append(bytes) {
   line = text.slice(cut);
   lineNode.data = readable(line);
   view.end += bytes.length;
+  tail = Uint8Array.of(...tail, ...bytes.subarray(-OVERLAP_BYTES)).slice(-OVERLAP_BYTES);
   const isWhole = view.start === 0 && view.end >= size;
   find('#steps', HTMLElement).hidden = isWhole;
   find('#size', HTMLElement).textContent = sizeOf(size);
@@ -87,7 +92,7 @@ async function show(start, end, fixed) {
     [start, bytes] = [start + skipped, bytes.subarray(skipped, kept || undefined)];
   }
   Object.assign(view, { start, end: start, inode: window.inode });
-  [decoder, line, lineNode] = [new TextDecoder(encoding), '', new Text()];
+  [decoder, line, lineNode, tail] = [new TextDecoder(encoding), '', new Text(), new Uint8Array()];
   pane.replaceChildren(lineNode);
   say(size === 0 ? 'This file is empty.' : '');
   append(bytes);
@@ -111,9 +116,9 @@ async function catchUp() {
   const isFull = size - view.start > MAX_FOLLOWED_BYTES;
   // Someone who is reading further up keeps their place.
   if (isFull && !isAtEnd) return;
-  const more = size > view.end && !isFull ? await read(view.end, MAX_FOLLOWED_BYTES) : undefined;
-  if (more?.inode !== view.inode) return show(size - WINDOW_BYTES, size, 'end');
-  append(more.bytes);
+  const more = size > view.end && !isFull ? await read(view.end - tail.length, MAX_FOLLOWED_BYTES) : undefined;
+  if (more?.inode !== view.inode || tail.some((byte, at) => byte !== more.bytes[at])) return show(size - WINDOW_BYTES, size, 'end');
+  append(more.bytes.subarray(tail.length));
   if (isAtEnd) pane.scrollTop = pane.scrollHeight;
 }
 

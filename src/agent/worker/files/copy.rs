@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
 use std::path::Path;
 
-use rustix::fs::{self, FileType, Mode, SeekFrom, Timestamps};
+use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom, Timestamps};
 use rustix::io::Errno;
 
 use super::scope::{Doing, Scope, Spot, Status, display, through};
@@ -104,17 +104,21 @@ impl Transfer<'_> {
     fn folder(&self, from: &Spot, to: &Spot, status: &Status, is_merge: bool, depth: usize) -> Result<()> {
         let (source, problems) = (descend(from, depth)?, self.tally.problem_count());
         if !is_merge {
-            to.make_folder(Mode::from(status.mode & 0o1777 | 0o700)).doing("create", &to.path())?;
+            // Until it has its own group, a moved folder is closed to the group that it is made with.
+            let mode = if self.is_move { 0o700 } else { status.mode & 0o1777 | 0o700 };
+            to.make_folder(Mode::from(mode)).doing("create", &to.path())?;
         }
         let copy = descend(to, depth)?;
         source
             .each(|name, _| self.tally.tolerate(self.one(&source.spot(name), &copy.spot(name), depth + 1)).map(drop))?;
-        if !is_merge {
+        // Not every file system has modes.
+        if !is_merge && self.is_move {
+            _ = to.open_with(OFlags::RDONLY, Mode::empty()).and_then(|made| part::inherit(&made.into(), from));
+            _ = fs::utimensat(fs::CWD, through(&copy.fd), &times(status), fs::AtFlags::empty());
+        } else if !is_merge {
             let made = Status::of(&copy.fd).doing("create", &to.path())?.mode;
-            let mode = if self.is_move { status.mode | made & 0o2000 } else { made & (status.mode | !0o700) };
-            // Not every file system has modes.
+            let mode = made & (status.mode | !0o700);
             _ = (mode != made).then(|| fs::chmod(through(&copy.fd), mode.into()));
-            _ = self.is_move.then(|| fs::utimensat(fs::CWD, through(&copy.fd), &times(status), fs::AtFlags::empty()));
         }
         match self.is_move && self.tally.problem_count() == problems {
             true => from.remove_folder().doing("delete the original", &from.path()),

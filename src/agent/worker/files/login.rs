@@ -20,10 +20,13 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const END: &str = "nodehouse-answer-ends";
 
 /// The worker's own, from which each login starts.
-static FIRST_UMASK: LazyLock<u32> = LazyLock::new(|| {
+static FIRST_UMASK: LazyLock<u32> = LazyLock::new(umask);
+
+/// The system call could not tell without changing it.
+pub fn umask() -> u32 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok()).unwrap_or(0o022)
-});
+}
 
 /// Gives this process the umask of the user's login shell. The kernel then applies it, or a default ACL in its place.
 pub async fn adopt_umask(account: &Account) {
@@ -32,22 +35,26 @@ pub async fn adopt_umask(account: &Account) {
     if adopted.is_some_and(|at| at.elapsed() < UMASK_KEPT) {
         return;
     }
+    let mut mask = umask_of(account, &account.shell, &["-i", "-c"]).await;
     // Login files that prompt get a second try, and sh stands in for a shell such as nologin.
-    for (shell, options) in
-        [(&*account.shell, &["-i", "-c"][..]), (&account.shell, &["-c"]), (Path::new("/bin/sh"), &["-c"])]
-    {
-        let mut command = Command::new(shell);
-        // A leading dash makes any shell a login shell.
-        command.arg0(format!("-{}", shell.file_name().unwrap_or_default().display()));
-        command.args(options).arg(format!("echo; umask; echo {END} 0"));
-        let said = hear(account, command).await.unwrap_or_default();
-        if let Some(mask) = said.lines().last().and_then(|line| u32::from_str_radix(line.trim(), 8).ok()) {
-            // A part file must stay open to its owner.
-            rustix::process::umask(Mode::from(mask & 0o077));
-            break;
-        }
+    if mask.is_err() {
+        mask = umask_of(account, &account.shell, &["-c"]).await;
     }
+    if mask.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::TimedOut) {
+        mask = umask_of(account, Path::new("/bin/sh"), &["-c"]).await;
+    }
+    // In doubt, files are private. A part file must stay open to its owner.
+    rustix::process::umask(Mode::from(mask.unwrap_or(0o077) & 0o077));
     *adopted = Some(Instant::now());
+}
+
+async fn umask_of(account: &Account, shell: &Path, options: &[&str]) -> io::Result<u32> {
+    let mut command = Command::new(shell);
+    // A leading dash makes any shell a login shell.
+    command.arg0(format!("-{}", shell.file_name().unwrap_or_default().display()));
+    command.args(options).arg(format!("echo; umask; echo {END} 0"));
+    let said = hear(account, command).await?;
+    u32::from_str_radix(said.lines().last().unwrap_or_default().trim(), 8).map_err(io::Error::other)
 }
 
 /// What an administrator's command line prints.
@@ -89,7 +96,7 @@ async fn hear(account: &Account, mut command: Command) -> io::Result<String> {
             }
         }
     };
-    let late = |_| Err(io::Error::other(format!("it took over {} s", PATIENCE.as_secs())));
+    let late = |_| Err(io::Error::new(io::ErrorKind::TimedOut, format!("it took over {} s", PATIENCE.as_secs())));
     let said = tokio::time::timeout(PATIENCE, listen).await.unwrap_or_else(late);
     if let Some(group) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
         _ = rustix::process::kill_process_group(group, Signal::KILL);

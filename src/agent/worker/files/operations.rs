@@ -122,7 +122,7 @@ pub async fn run(scope: Arc<Scope>, work: FileWork, mut stream: UnixStream) -> i
 }
 
 async fn start(scope: Arc<Scope>, work: FileWork) -> Result<(Arc<Operation>, tokio::sync::oneshot::Receiver<()>)> {
-    if !matches!(work, FileWork::Delete { .. } | FileWork::Chmod { .. }) {
+    if !matches!(work, FileWork::Delete { .. }) {
         login::adopt_umask(&scope.worker.account).await;
     }
     let title = shorten(&work.describe(2, name_of), 300);

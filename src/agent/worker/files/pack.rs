@@ -186,7 +186,11 @@ pub fn stream_zip(scope: &Scope, sources: &[Spot], output: impl Write) -> Result
     fill(&scope.tally, sources, &mut zip)?;
     let finish = || {
         if let (problems, count @ 1..) = scope.tally.problems() {
-            zip.writer.start_file(LEFT_OUT, SimpleFileOptions::default())?;
+            let mut name = LEFT_OUT.to_owned();
+            while sources.iter().any(|source| source.name == *name) {
+                name.insert(0, '_');
+            }
+            zip.writer.start_file(name, SimpleFileOptions::default())?;
             writeln!(zip.writer, "{}\n\n{} left out in all.", problems.join("\n"), units::count(count, "item"))?;
         }
         zip.finish()

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{self, Gid, Mode, OFlags, XattrFlags};
 
 use super::scope::{Folder, Spot, Status, through};
+use super::tree::{self, Tally};
 
 const PREFIX: &str = ".nodehouse-part-";
 /// After this long without a write, nobody is coming back for it.
@@ -31,13 +32,13 @@ pub fn is_part(name: &OsStr) -> bool {
     name.as_bytes().strip_prefix(PREFIX.as_bytes()).is_some_and(|number| number.len() == 16)
 }
 
-/// Deletes the user's own part file if it is abandoned, and says whether it did.
+/// Deletes the user's own part file or folder if it is abandoned, and says whether it did.
 pub fn sweep(spot: &Spot) -> bool {
     let is_abandoned = |status: Status| {
         status.uid == rustix::process::geteuid().as_raw()
             && jiff::Timestamp::now().as_second() - status.changed_seconds > ABANDONED_SECONDS
     };
-    spot.status().is_ok_and(is_abandoned) && spot.unlink().is_ok()
+    spot.status().is_ok_and(is_abandoned) && tree::delete(&Tally::default(), spot, 0).is_ok()
 }
 
 /// Has `fill` write a new file, and puts that at `to`.

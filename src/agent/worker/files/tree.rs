@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{FileType, Mode, OFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::Result;
+use super::{Result, login};
 use super::scope::{Doing, Folder, Spot, Status, through};
 use crate::link::worker::{Fault, FaultKind};
 use crate::model::mode::ModeChange;
@@ -140,11 +140,12 @@ pub fn delete(tally: &Tally, spot: &Spot, depth: usize) -> Result<()> {
 }
 
 pub fn chmod(tally: &Tally, spot: &Spot, change: &ModeChange, recursive: bool) -> Result<()> {
+    let umask = login::umask();
     let change_one = |spot: &Spot| {
         let open = spot.open_with(OFlags::PATH, Mode::empty())?;
         match Status::of(&open)? {
             Status { kind: FileType::Symlink, .. } => io::Result::Ok(()),
-            status => Ok(rustix::fs::chmod(through(&open), change.apply(status.mode, status.is_folder()).into())?),
+            status => Ok(rustix::fs::chmod(through(&open), change.apply(status.mode, status.is_folder(), umask).into())?),
         }
     };
     let mut visit = |spot: &Spot, _: &Path, _: &Status| {

@@ -48,6 +48,16 @@ pub fn unpack(tally: &Tally, archive: &Spot, beside: &Spot) -> Result<()> {
     unpacked
 }
 
+/// By its checksum, since the oldest format has no other mark.
+fn is_tar_header(block: &[u8]) -> bool {
+    block.len() as u64 == TAR_BLOCK_BYTES && {
+        let header = tar::Header::from_byte_slice(block);
+        let mut summed = header.clone();
+        summed.set_cksum();
+        header.cksum().ok() == summed.cksum().ok()
+    }
+}
+
 struct Unpacker<'a> {
     tally: &'a Tally,
     top: Folder,
@@ -80,7 +90,7 @@ impl Unpacker<'_> {
     fn stream(&self, mut bytes: impl Read, lone_name: Option<&OsStr>) -> io::Result<()> {
         let mut first = Vec::new();
         bytes.by_ref().take(TAR_BLOCK_BYTES).read_to_end(&mut first)?;
-        let is_tar = first.get(257..262) == Some(b"ustar");
+        let is_tar = is_tar_header(&first) || (lone_name.is_none() && first == [0; TAR_BLOCK_BYTES as usize]);
         let mut bytes = BufReader::with_capacity(CHUNK_BYTES, first.as_slice().chain(bytes));
         match lone_name {
             _ if is_tar => self.tar(&mut bytes)?,
@@ -122,7 +132,10 @@ impl Unpacker<'_> {
     }
 
     fn zip(&self, file: impl Read + Seek) -> io::Result<()> {
-        let mut zip = zip::ZipArchive::new(BufReader::new(file))?;
+        let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(|error| match error {
+            zip::result::ZipError::InvalidArchive(_) => io::Error::other("it is damaged or cut short"),
+            other => other.into(),
+        })?;
         if zip.len() as u64 > MAX_ZIP_ENTRIES {
             return Err(io::Error::other(format!("it has over {} entries", units::grouped(MAX_ZIP_ENTRIES))));
         }
