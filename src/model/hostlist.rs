@@ -28,7 +28,9 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     folded.collect::<Vec<_>>().join(",")
 }
 
-/// The names in a list that [`fold`] wrote.
+const MAX_SPAN: u32 = 1_000_000;
+
+/// The names in a list such as [`fold`] writes. What is no range stays as it is.
 pub fn unfold(list: &str) -> Vec<String> {
     let mut names = Vec::new();
     let mut stem = "";
@@ -39,7 +41,7 @@ pub fn unfold(list: &str) -> Vec<String> {
         let span = part.trim_end_matches(']');
         let (first, last) = span.split_once('-').unwrap_or((span, span));
         match (first.parse::<u32>(), last.parse::<u32>()) {
-            (Ok(from), Ok(to)) if !stem.is_empty() => {
+            (Ok(from), Ok(to)) if !stem.is_empty() && to.checked_sub(from).is_some_and(|more| more < MAX_SPAN) => {
                 names.extend((from..=to).map(|n| format!("{stem}{n:0width$}", width = first.len())))
             }
             _ => names.push(part.to_owned()),

@@ -162,13 +162,7 @@ fn any_step() -> impl Strategy<Value = Step> {
     let demand =
         (0..3usize, any_groups(), prop::option::of(4..9u32), wants).prop_map(|(rank, groups, max_cores, wants)| {
             let wants = (1..).zip(wants).map(|(task, (runs, cores, memory_mb))| Want { task, runs, cores, memory_mb });
-            Demand {
-                priority: Priority::NAMED[rank],
-                groups,
-                max_cores,
-                wants: wants.collect(),
-                ..Demand::default()
-            }
+            Demand { priority: Priority::NAMED[rank], groups, max_cores, wants: wants.collect(), ..Demand::default() }
         });
     let availability =
         prop::sample::select(vec![Availability::Ready, Availability::Reconnecting, Availability::Closed]);

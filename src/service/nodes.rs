@@ -14,7 +14,7 @@ use crate::model::cluster::Feature;
 use crate::model::node::{Node, NodeChange, NodeRole, NodeState};
 use crate::model::{Invalid, Page, Paging, check_label, check_name};
 use crate::store::nodes::Admission;
-pub use crate::store::nodes::NodeFilter;
+pub use crate::store::nodes::{NodeFilter, OpenInvitation};
 
 const MAX_GROUPS_PER_NODE: usize = 64;
 const MAX_INVITATION_HOURS: u32 = 366 * 24;
@@ -38,6 +38,7 @@ impl Default for NewInvitation {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Invitation {
+    pub id: i64,
     /// Shown only this once.
     pub token: String,
     /// What to run on the new node, as root.
@@ -117,19 +118,43 @@ impl Service {
         };
         let token = JoinToken { authority: self.authority().fingerprint(), secret: secret::generate() };
         let mut write = self.store.write().await?;
-        write.add_join_token(&token.secret, &admission).await?;
+        let id = write.add_join_token(&token.secret, &admission).await?;
         let Admission { cluster, state, expires_at, .. } = admission;
         write
             .commit_with(
-                permit.audit(format!("Made a token that joins nodes to {cluster} as {state}, until {expires_at:.0}")),
+                permit.audit(format!(
+                    "Made token {id}, which joins nodes to {cluster} as {state}, until {expires_at:.0}"
+                )),
             )
             .await?;
         let heads: String = self.agent_addresses.iter().map(|address| format!(" --head {address}")).collect();
         Ok(Invitation {
+            id,
             command: format!("nodehouse agent{heads} --join {token}"),
             token: token.to_string(),
             expires_at,
         })
+    }
+
+    /// The join tokens that still work, newest first. With no cluster, those of all clusters.
+    pub async fn invitations(
+        &self,
+        caller: &Caller,
+        cluster: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<OpenInvitation>> {
+        caller.permit(Action::InviteNode)?;
+        Ok(self.store.open_invitations(self.cluster_name(cluster)?, paging).await?)
+    }
+
+    /// Nodes that have joined with it stay.
+    pub async fn revoke_invitation(&self, caller: &Caller, cluster: &str, id: i64) -> Result<()> {
+        let (permit, cluster) = (caller.permit(Action::InviteNode)?, &self.cluster(cluster)?.name);
+        let mut write = self.store.write().await?;
+        if !write.remove_join_token(cluster, id).await? {
+            return Err(Error::NotFound(format!("Cluster {cluster} has no join token {id}.")));
+        }
+        Ok(write.commit_with(permit.audit(format!("Revoked join token {id} of {cluster}"))).await?)
     }
 
     /// Agents that were turned away lately, newest first.

@@ -43,11 +43,26 @@ pub struct NodeTally {
 }
 
 /// What a node becomes by joining with a token.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Admission {
     pub cluster: String,
     pub state: NodeState,
     pub roles: Vec<NodeRole>,
+    #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
+}
+
+/// A join token, without its secret.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OpenInvitation {
+    pub id: i64,
+    #[serde(flatten)]
+    pub admission: Admission,
+}
+
+fn admission(row: &Row) -> Result<Admission> {
+    let (cluster, state, roles) = (row.get("cluster")?, row.get("state")?, row.get("roles")?);
+    Ok(Admission { cluster, state, roles, expires_at: row.get("expires_at")? })
 }
 
 impl Store {
@@ -118,11 +133,13 @@ impl Store {
         Ok(sums.first(self.readers(), |row| Ok((row.get("cores")?, row.get("memory_mb")?))).await?.unwrap_or_default())
     }
 
+    pub async fn open_invitations(&self, cluster: Option<&str>, paging: &Paging) -> Result<Page<OpenInvitation>> {
+        let open = sql!("SELECT * FROM join_tokens WHERE expires_at > ?", Timestamp::now()).and("cluster = ?", cluster);
+        let read = |row: &Row| Ok(OpenInvitation { id: row.get("key")?, admission: admission(row)? });
+        open.page(self.readers(), Order::NEWEST_FIRST, paging, read).await
+    }
+
     pub async fn admission(&self, secret: &str) -> Result<Option<Admission>> {
-        let admission = |row: &Row| {
-            let (cluster, state, roles) = (row.get("cluster")?, row.get("state")?, row.get("roles")?);
-            Ok(Admission { cluster, state, roles, expires_at: row.get("expires_at")? })
-        };
         sql!("SELECT * FROM join_tokens WHERE digest = ?", secret::fingerprint(secret))
             .first(self.readers(), admission)
             .await
@@ -130,10 +147,19 @@ impl Store {
 }
 
 impl Write<'_> {
-    pub async fn add_join_token(&mut self, secret: &str, it: &Admission) -> Result<()> {
-        let statement = "INSERT INTO join_tokens (digest, cluster, state, roles, expires_at) VALUES (?, ?, ?, ?, ?)";
+    /// Gives its id.
+    pub async fn add_join_token(&mut self, secret: &str, it: &Admission) -> Result<i64> {
+        self.topics.push(Topic::Nodes);
+        let statement = "INSERT INTO join_tokens (digest, cluster, state, roles, expires_at) VALUES (?, ?, ?, ?, ?)
+            RETURNING key AS it";
         let add = sql!(statement, secret::fingerprint(secret), it.cluster, it.state, it.roles, it.expires_at);
-        add.run(&mut self.tx).await.map(drop)
+        add.single(&mut *self.tx).await
+    }
+
+    /// Says whether there was one.
+    pub async fn remove_join_token(&mut self, cluster: &str, id: i64) -> Result<bool> {
+        self.topics.push(Topic::Nodes);
+        Ok(sql!("DELETE FROM join_tokens WHERE cluster = ? AND key = ?", cluster, id).run(&mut self.tx).await? > 0)
     }
 
     pub async fn remove_join_tokens(&mut self, expired_before: Timestamp) -> Result<()> {

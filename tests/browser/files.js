@@ -135,6 +135,14 @@ async function tidy(page) {
   await check(page, 'files-permissions');
   await press(dialog(page), 'Apply');
   await see(page, 'rwxr--r--');
+  for (const [name, mode] of [['open', 0o604], ['closed', 0o600]]) fs.writeFileSync(`${folder}/${name}`, '', { mode });
+  for (const name of ['open', 'closed']) fs.chownSync(`${folder}/${name}`, fs.statSync(folder).uid, fs.statSync(folder).gid);
+  await page.reload();
+  await choose(page, 'open', 'closed');
+  await press(page, 'Permissions');
+  await dialog(page).getByLabel('Group may read').check();
+  await press(dialog(page), 'Apply');
+  for (const mode of ['rw-r--r--', 'rw-r-----']) await see(page.getByRole('row', { name: mode.endsWith('r--') ? 'Select open' : 'Select closed' }), mode);
 
   // Root's, in a folder of root's, so it stays.
   fs.mkdirSync(`${folder}/old/locked/in`, { recursive: true });
@@ -174,6 +182,8 @@ async function look(page) {
   await excusing(/status of 416/, async () => {
     fs.renameSync(`${folder}/next.log`, `${folder}/solver.log`);
     await see(page, 'a new run');
+    fs.writeFileSync(`${folder}/solver.log`, 'rewritten in place, and longer\n');
+    await see(page, /^rewritten in place/);
   });
 
   put('table.csv', Array.from({ length: 50_000 }, (_, row) => `row ${row}\n`).join(''));

@@ -202,3 +202,20 @@ async fn a_node_on_which_no_run_can_start_costs_a_sweep_only_a_few() {
     assert_eq!(failed, 3);
     assert_contains(&user.get(&job.path("/history")).await.expect(200), "No run could start on bad");
 }
+
+#[tokio::test]
+async fn a_revoked_join_command_admits_no_more_nodes() {
+    let portal = Portal::serve().start().await;
+    let token = portal.join_token().await;
+    let mut agents = Vec::new();
+    for name in ["cn1", "cn2"] {
+        agents.push(portal.join(name, portal.agent_command(name, 1, &token)).await);
+    }
+    let id = portal.admin.list(&cluster("/join-tokens")).await[0]["id"].to_string();
+    assert_contains(&portal.admin.get("/nodes").await.expect(200), &format!("/join-tokens/{id}/revoke"));
+    portal.cli(&["node", "revoke", &id]).await.ok();
+    assert!(portal.admin.list(&cluster("/join-tokens")).await.is_empty());
+    assert_contains(&run(portal.agent_command("cn3", 1, &token), "").await.refused(), "does not know this join token");
+    portal.cli(&["node", "approve", "cn[1-2]"]).await.ok();
+    portal.wait_for_node("cn2", "state", "offline").await;
+}

@@ -127,7 +127,8 @@ impl Screen {
     fn without_padding(&self, dump: &str) -> String {
         let (mut viewer, mut output) = (blank(self.emulator.size()), String::new());
         // The last row is followed by a plain pen.
-        let mut ends: Vec<_> = dump.match_indices("\r\n").chain(dump.match_indices("\x1b[0m")).map(|(at, _)| at).collect();
+        let mut ends: Vec<_> =
+            dump.match_indices("\r\n").chain(dump.match_indices("\x1b[0m")).map(|(at, _)| at).collect();
         ends.sort_unstable();
         let mut start = 0;
         for end in ends {

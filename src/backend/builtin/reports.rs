@@ -124,7 +124,8 @@ impl Work<'_> {
                 let ended_at = self.plausible(at_ms, run.started_at);
                 let (state, reason) = self.verdict(&outcome, ended_at, grant.size.memory_mb);
                 if self.job.trials.note(self.allocation.node, !matches!(outcome, Outcome::CannotStart(_))) {
-                    let message = format!("No run could start on {}, so the others go elsewhere if they can.", self.node);
+                    let message =
+                        format!("No run could start on {}, so the others go elsewhere if they can.", self.node);
                     self.job.log(JobEventKind::Warning, message, self.changes);
                 }
                 last_error.drain(..last_error.ceil_char_boundary(last_error.len().saturating_sub(MAX_ERROR_BYTES)));

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::screen::{Row, joined, text, time};
 use super::{EVERYTHING, Session};
 use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState};
-use crate::model::units;
+use crate::model::{hostlist, units};
 use crate::service::JoinFailure;
-use crate::service::nodes::{Invitation, NewInvitation};
+use crate::service::nodes::{Invitation, NewInvitation, OpenInvitation};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,6 +30,10 @@ pub enum Command {
         #[arg(long)]
         approved: bool,
     },
+    /// List the join commands that still work
+    Invitations,
+    /// Make a join command stop working
+    Revoke { id: i64 },
     /// List agents that were turned away lately, and why
     Refused,
     /// Approve nodes that have joined, leaving them offline
@@ -64,8 +68,15 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Names {
+    /// A name, or a list such as cn[01-16,20]
     #[arg(required = true, value_name = "NAME")]
-    names: Vec<String>,
+    lists: Vec<String>,
+}
+
+impl Names {
+    fn all(&self) -> Vec<String> {
+        self.lists.iter().flat_map(|list| hostlist::unfold(list)).collect()
+    }
 }
 
 #[derive(clap::Args, Serialize)]
@@ -88,9 +99,9 @@ impl Command {
     pub(super) async fn run(self, session: &Session) -> Result<()> {
         let Session { api, screen, .. } = session;
         let path = |name: &str| session.in_cluster(&["nodes", name]);
-        let command = async |Names { names }, verb, body: Value| {
+        let command = async |nodes: Names, verb, body: Value| {
             let send = async |name: &String| api.post(&session.in_cluster(&["nodes", name, verb]), &body).await;
-            screen.each(&names, send, |node: Node| format!("{} is {}.", node.name, node.state)).await
+            screen.each(&nodes.all(), send, |node: Node| format!("{} is {}.", node.name, node.state)).await
         };
         match self {
             Self::List(filter) => {
@@ -105,6 +116,13 @@ impl Command {
                     it.command
                 })
             }
+            Self::Invitations => {
+                screen.table::<OpenInvitation>(api.list(&session.in_cluster(&["join-tokens"]), EVERYTHING, None).await?)
+            }
+            Self::Revoke { id } => {
+                api.delete(&session.in_cluster(&["join-tokens", &id.to_string()])).await?;
+                screen.say(json!({"id": id}), |_: Value| format!("Join command {id} no longer works."))
+            }
             Self::Refused => screen.table::<JoinFailure>(api.list(&["join-failures"], EVERYTHING, None).await?),
             Self::Approve(nodes) => command(nodes, "approve", json!({})).await,
             Self::Online(nodes) => command(nodes, "online", json!({})).await,
@@ -114,11 +132,11 @@ impl Command {
                 let change = NodeChange { roles, groups };
                 let changed =
                     |it: Node| format!("{}: roles [{}], groups [{}]", it.name, joined(&it.roles), joined(&it.groups));
-                screen.each(&nodes.names, async |name| api.patch(&path(name), &change).await, changed).await
+                screen.each(&nodes.all(), async |name| api.patch(&path(name), &change).await, changed).await
             }
-            Self::Remove(Names { names }) => {
+            Self::Remove(nodes) => {
                 let remove = async |name: &String| api.delete(&path(name)).await.map(|()| json!({"name": name}));
-                screen.each(&names, remove, |it: Value| format!("Removed {}.", text(it["name"].as_str()))).await
+                screen.each(&nodes.all(), remove, |it: Value| format!("Removed {}.", text(it["name"].as_str()))).await
             }
         }
     }
@@ -164,6 +182,16 @@ impl Row for Node {
             joined(&self.groups),
             self.reason,
         ]
+    }
+}
+
+impl Row for OpenInvitation {
+    const HEADINGS: &[&str] = &["id", "joins as", "roles", "expires"];
+    const NONE: &str = "No join command works at present. `nodehouse node invite` makes one.";
+
+    fn cells(self) -> Vec<String> {
+        let it = self.admission;
+        vec![self.id.to_string(), it.state.to_string(), joined(&it.roles), time(it.expires_at)]
     }
 }
 

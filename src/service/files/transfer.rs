@@ -1,6 +1,8 @@
 //! Downloads and uploads. The bytes pass through the head, which keeps none of them and remembers nothing.
 
 use std::io;
+use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -16,7 +18,7 @@ use crate::link::frame;
 use crate::link::worker::{Fault, FilePart};
 use crate::model::files::{MAX_PATHS, shown};
 use crate::model::{Invalid, units};
-use crate::service::{Action, Error, Result};
+use crate::service::{Action, Caller, Error, Result, Service};
 
 /// For the node to take more bytes, and to put the last on its disk.
 const WRITE_PATIENCE: Duration = Duration::from_secs(120);
@@ -47,6 +49,34 @@ impl std::str::FromStr for UploadId {
         let id = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
         let id = id.filter(|id| checked("path", &id.upload.path).is_ok());
         id.ok_or_else(|| Error::NotFound("There is no such upload.".into()))
+    }
+}
+
+impl Service {
+    /// Breaks a download off when its caller is disabled or loses their account.
+    pub fn while_permitted<S: Stream<Item = io::Result<Bytes>>>(
+        self: Arc<Self>,
+        caller: &Caller,
+        download: S,
+    ) -> impl Stream<Item = io::Result<Bytes>> + use<S> {
+        let (person, mut changes) = (caller.person.clone(), self.store.access_changes());
+        let revoked = async move {
+            loop {
+                if changes.recv().await.is_ok_and(|changed| changed != person.key) {
+                    continue;
+                }
+                let Ok(now) = self.store.person(&person.name).await else { continue };
+                let Some(now) = now.filter(|now| now.account == person.account) else { return };
+                if let Err(Error::Forbidden(_)) = self.refreshed(now).await {
+                    return;
+                }
+            }
+        };
+        let mut chunks = Box::pin(download).take_until(Box::pin(revoked));
+        stream::poll_fn(move |context| match ready!(chunks.poll_next_unpin(context)) {
+            None => Poll::Ready(chunks.take_result().map(|()| Err(io::ErrorKind::PermissionDenied.into()))),
+            chunk => Poll::Ready(chunk),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use super::site::ClusterPath;
 use super::{Reply, whole};
 use crate::model::node::{Node, NodeChange};
 use crate::model::{Page, Paging};
-use crate::service::nodes::{Invitation, NewInvitation, NodeFilter};
+use crate::service::nodes::{Invitation, NewInvitation, NodeFilter, OpenInvitation};
 use crate::service::{Caller, JoinFailure, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path, Query};
@@ -24,7 +24,8 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(bring_node_online))
         .routes(routes!(take_node_offline))
         .routes(routes!(list_node_groups))
-        .routes(routes!(create_join_token))
+        .routes(routes!(list_join_tokens, create_join_token))
+        .routes(routes!(revoke_join_token))
         .routes(routes!(list_join_failures))
 }
 
@@ -33,6 +34,13 @@ pub fn routes() -> OpenApiRouter<Portal> {
 struct NodePath {
     cluster: String,
     name: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct JoinTokenPath {
+    cluster: String,
+    id: i64,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -138,6 +146,31 @@ async fn create_join_token(
     Json(new): Json<NewInvitation>,
 ) -> Result<(StatusCode, Json<Invitation>)> {
     Ok((StatusCode::CREATED, Json(portal.service.invite_nodes(&caller, &at.cluster, new).await?)))
+}
+
+/// List the join tokens that still work, newest first
+#[utoipa::path(get, path = "/clusters/{cluster}/join-tokens", tag = "nodes", params(ClusterPath, Paging),
+    responses((status = OK, body = Page<OpenInvitation>)))]
+async fn list_join_tokens(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<ClusterPath>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<OpenInvitation>> {
+    portal.service.invitations(&caller, Some(&at.cluster), &paging).await.map(Json)
+}
+
+/// Make a join token stop working
+///
+/// Nodes that have joined with it stay.
+#[utoipa::path(delete, path = "/clusters/{cluster}/join-tokens/{id}", tag = "nodes", params(JoinTokenPath),
+    responses((status = NO_CONTENT)))]
+async fn revoke_join_token(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<JoinTokenPath>,
+) -> Result<StatusCode> {
+    portal.service.revoke_invitation(&caller, &at.cluster, at.id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List agents that were turned away lately, newest first

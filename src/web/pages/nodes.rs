@@ -15,12 +15,13 @@ use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState};
 use crate::model::{Page, Paging};
 use crate::service::jobs::JobFilter;
-use crate::service::nodes::{Invitation, NewInvitation, NodeFilter};
+use crate::service::nodes::{Invitation, NewInvitation, NodeFilter, OpenInvitation};
 use crate::service::{Action, Caller, JoinFailure, Result};
 use crate::web::Portal;
 use crate::web::request::{Path, Query};
 
 const FAILURES_SHOWN: usize = 5;
+const INVITATIONS_SHOWN: u32 = 20;
 
 type NodePath = Path<(String, String)>;
 
@@ -28,6 +29,7 @@ pub fn routes() -> Router<Portal> {
     Router::new()
         .route("/nodes", get(list))
         .route("/clusters/{cluster}/join-tokens", post(invite))
+        .route("/clusters/{cluster}/join-tokens/{id}/revoke", post(revoke))
         .route("/clusters/{cluster}/nodes/{name}", get(show).post(change))
         .route("/clusters/{cluster}/nodes/{name}/approve", post(approve))
         .route("/clusters/{cluster}/nodes/{name}/online", post(online))
@@ -41,6 +43,7 @@ struct NodeList {
     viewer: Viewer,
     nodes: Page<Node>,
     failures: Vec<JoinFailure>,
+    invitations: Option<Page<OpenInvitation>>,
     states: Vec<Choice>,
     healths: Vec<Choice>,
     groups: Vec<Choice>,
@@ -57,10 +60,15 @@ async fn list(
     let mut failures = if caller.may(Action::InviteNode) { service.join_failures(caller)? } else { Vec::new() };
     failures.truncate(FAILURES_SHOWN);
     let cluster = viewer.chosen_cluster();
+    let invitations = match caller.may(Action::InviteNode) {
+        true => Some(service.invitations(caller, cluster.as_deref(), &Paging::first(INVITATIONS_SHOWN)).await?),
+        false => None,
+    };
     let groups = service.node_groups(caller, cluster.as_deref()).await?;
     Ok(NodeList {
         nodes: service.nodes(caller, cluster.as_deref(), &filter, &paging).await?,
         failures,
+        invitations: invitations.filter(|open| !open.items.is_empty()),
         states: word_choices(NodeState::ALL, filled(filter.state, NodeState::as_str)),
         healths: word_choices(Health::ALL, filled(filter.health, Health::as_str)),
         groups: choices(groups.iter().map(|group| (group, group)), filter.group.unwrap_or_default()),
@@ -119,6 +127,18 @@ async fn invite(
         approved: fields.has("approved"),
     };
     Ok(Invited { invitation: portal.service.invite_nodes(&caller, &cluster, new).await? })
+}
+
+async fn revoke(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path((cluster, id)): Path<(String, i64)>,
+) -> Result<String> {
+    portal
+        .service
+        .revoke_invitation(&caller, &cluster, id)
+        .await
+        .map(|()| format!("Join command {id} no longer works."))
 }
 
 async fn approve(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<String> {

@@ -65,8 +65,9 @@ async fn nobody_reaches_anothers_files_uploads_or_operations() {
 #[tokio::test]
 async fn new_files_get_the_mode_that_the_users_umask_gives_in_a_shell() {
     let (portal, home) = portal_and_home().await;
-    for umask in ["007", "077", "022"] {
-        put(home.join(".profile"), format!("echo Welcome; sleep 600 &\numask {umask}\n"));
+    // Login files that never end leave files private.
+    for (umask, last_line) in [("007", ""), ("077", "umask 002; sleep 600"), ("022", "")] {
+        put(home.join(".profile"), format!("echo Welcome; sleep 600 &\numask {umask}\n{last_line}\n"));
         for worker in portal.sandbox.pids("launch") {
             signal(worker, Signal::KILL);
             until("the worker has gone", async || !is_alive(worker)).await;

@@ -65,11 +65,12 @@ async fn a_full_home_says_so_loses_nothing_and_can_be_emptied() {
     assert_contains(&me.get("/files/places").await.expect(200), ">Full<");
     me.finish_on_files(json!({"action": "delete", "paths": ["filler"]})).await;
 
-    // A move to another file system keeps modes, times and links.
-    shell(&home, "mkdir -p w/a; mv thesis w/a; ln -s a w/link; chmod 604 w/a/thesis; chmod 705 w/a; touch -d @1000 w/a/thesis w/a").await;
+    // A move to another file system keeps modes, groups, times and links.
+    shell(&home, "mkdir -p w/a; mv thesis w/a; ln -s a w/link; chmod 604 w/a/thesis; chgrp 42 w/a; chmod 705 w/a; touch -d @1000 w/a/thesis w/a").await;
     me.finish_on_files(json!({"action": "move", "paths": ["w"], "to": away})).await;
     let facts =
         ["w/link", "w/link/thesis"].map(|name| (mode(away.join(name)), away.join(name).metadata().unwrap().mtime()));
+    assert_eq!(away.join("w/a").metadata().unwrap().gid(), 42);
     assert_eq!((facts, on_disk(&home)), ([(0o705, 1000), (0o604, 1000)], vec![]));
 }
 

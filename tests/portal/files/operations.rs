@@ -116,3 +116,17 @@ async fn long_work_shows_progress_outlives_the_head_and_can_be_canceled() {
     me.delete(&operation).await.expect(204);
     assert!(me.list("/api/v1/files/operations").await.is_empty());
 }
+
+#[tokio::test]
+async fn the_oldest_tar_format_unpacks_and_a_cut_zip_is_called_damaged() {
+    let (portal, home) = portal_and_home().await;
+    shell(
+        &home,
+        "mkdir w; cd w; echo text >old; tar --format=v7 -czf v7.tar.gz old; rm old; printf 'PK\\3\\4' >cut.zip",
+    )
+    .await;
+    portal.admin.finish_on_files(json!({"action": "unpack", "paths": ["w/v7.tar.gz"]})).await;
+    assert_eq!(text(home.join("w/old")), "text\n");
+    let ended = portal.admin.work_on_files(json!({"action": "unpack", "paths": ["w/cut.zip"]})).await;
+    assert_contains(ended["problems"][0].as_str().unwrap(), "damaged or cut short");
+}

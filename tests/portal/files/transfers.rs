@@ -137,3 +137,16 @@ async fn a_save_notices_a_change_made_elsewhere_and_goes_through_a_link() {
     fs::remove_file(&file).unwrap();
     assert_contains(&editor.write_file("rc", "mine").await.expect(412), "was deleted");
 }
+
+#[tokio::test]
+async fn a_download_breaks_off_when_its_user_is_disabled() {
+    const BYTES: u64 = 1 << 30;
+    let (portal, home) = portal_and_home().await;
+    fs::File::create(home.join("large")).unwrap().set_len(BYTES).unwrap();
+    let request = portal.user("user1").await.request(Method::GET, &at("/content", "large"));
+    let mut download = request.send().await.unwrap().error_for_status().unwrap();
+    portal.admin.send(Method::PATCH, "/api/v1/users/user1", json!({"disabled": true})).await.ok();
+    while let Ok(chunk) = download.chunk().await {
+        assert!(chunk.is_some(), "all of it arrived");
+    }
+}

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{FileType, Mode, OFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::{Result, login};
 use super::scope::{Doing, Folder, Spot, Status, through};
+use super::{Result, login};
 use crate::link::worker::{Fault, FaultKind};
 use crate::model::mode::ModeChange;
 use crate::model::shorten;
@@ -145,7 +145,9 @@ pub fn chmod(tally: &Tally, spot: &Spot, change: &ModeChange, recursive: bool) -
         let open = spot.open_with(OFlags::PATH, Mode::empty())?;
         match Status::of(&open)? {
             Status { kind: FileType::Symlink, .. } => io::Result::Ok(()),
-            status => Ok(rustix::fs::chmod(through(&open), change.apply(status.mode, status.is_folder(), umask).into())?),
+            status => {
+                Ok(rustix::fs::chmod(through(&open), change.apply(status.mode, status.is_folder(), umask).into())?)
+            }
         }
     };
     let mut visit = |spot: &Spot, _: &Path, _: &Status| {

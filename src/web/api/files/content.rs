@@ -72,7 +72,8 @@ async fn read_file(
     let status = if partial.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
     let name = name_of(&at.path);
     let served = served_as(name, media_type(name).filter(|_| delivery.preview == Some(true)));
-    let body = Body::from_stream(ReaderStream::with_capacity(bytes, CHUNK_BYTES.min(part.length as usize).max(1)));
+    let chunks = ReaderStream::with_capacity(bytes, CHUNK_BYTES.min(part.length as usize).max(1));
+    let body = Body::from_stream(portal.service.clone().while_permitted(&caller, chunks));
     Ok((status, version, partial, served, [(header::CONTENT_LENGTH, part.length)], body).into_response())
 }
 
@@ -121,7 +122,8 @@ async fn zip_folder(
         at.files(&portal, &caller)?.zip(&at.path, names.iter().map(|it| it.to_string()).collect()).await?;
     let stem = names.first().filter(|_| names.len() == 1).map_or(name_of(&folder), |only| only);
     let served = served_as(&format!("{stem}.zip"), None);
-    Ok((served, [(header::CONTENT_TYPE, "application/zip")], Body::from_stream(chunks)).into_response())
+    let body = Body::from_stream(portal.service.clone().while_permitted(&caller, chunks));
+    Ok((served, [(header::CONTENT_TYPE, "application/zip")], body).into_response())
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
