@@ -133,7 +133,7 @@ impl Unpacker<'_> {
 
     fn zip(&self, file: impl Read + Seek) -> io::Result<()> {
         let mut zip = zip::ZipArchive::new(BufReader::new(file)).map_err(|error| match error {
-            zip::result::ZipError::InvalidArchive(_) => io::Error::other("it is damaged or cut short"),
+            zip::result::ZipError::InvalidArchive(_) => io::Error::other("the archive is damaged or cut short"),
             other => other.into(),
         })?;
         if zip.len() as u64 > MAX_ZIP_ENTRIES {
