@@ -29,6 +29,11 @@ pub trait Backend: Send + Sync {
     fn command_job(&self, order: JobOrder) -> Reply<'_, ()>;
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()>;
 
+    /// Refuses a job that could never run, if that can be told without submitting it.
+    fn check<'a>(&'a self, _account: &'a str, _spec: &'a JobSpec) -> Reply<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn status(&self) -> ClusterStatus {
         ClusterStatus::default()
     }

@@ -7,6 +7,7 @@ pub mod command;
 pub mod files;
 pub mod hostlist;
 pub mod job;
+mod mistakes;
 pub mod mode;
 pub mod node;
 pub mod os_text;

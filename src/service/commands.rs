@@ -26,6 +26,9 @@ impl Service {
         };
         let (job, cluster) = (self.find_job(caller, cluster, id).await?, self.cluster(cluster)?);
         let permit = caller.permit_for(action, &job)?;
+        if command != JobCommand::Cancel {
+            caller.check_account_of(action, &job)?;
+        }
         let needs = command.needs().into_iter().chain((!part.is_whole()).then_some(Feature::PartOfJob));
         needs.into_iter().try_for_each(|feature| cluster.require(feature))?;
         if let JobCommand::TimeLimit { seconds } = command {

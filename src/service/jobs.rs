@@ -5,11 +5,11 @@ use utoipa::ToSchema;
 
 use super::{Action, Caller, Error, Result, Service};
 use crate::backend::{self, Submission};
-use crate::formats::sbatch::Ask;
+use crate::formats::sbatch::{Ask, Headers};
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::cluster::Feature;
 use crate::model::job::{Counts, Job, JobEvent, JobState, Task, Tile};
-use crate::model::spec::{JobSpec, Run};
+use crate::model::spec::{Environment, JobSpec, Run};
 use crate::model::{Page, Paging, check_label};
 use crate::store::changes::TaskProgress;
 pub use crate::store::jobs::{Direction, JobFilter, JobSort};
@@ -36,7 +36,7 @@ pub struct Preview {
 pub struct Accepted {
     #[serde(flatten)]
     pub job: Job,
-    /// What in its scripts' `#SBATCH` lines has no effect, or not the one that was meant.
+    /// What in it, or in its scripts' `#SBATCH` lines, has no effect or not the one that was meant.
     pub warnings: Vec<String>,
 }
 
@@ -64,17 +64,18 @@ impl Service {
         let audit = permit.audit(String::new());
         let warnings = headers.all_warnings(MAX_WARNINGS);
         let submission = Submission { owner, account, spec, warnings: warnings.clone(), idempotency_key, audit };
-        match cluster.backend.submit(submission).await {
-            Err(backend::Error::Invalid(fault)) => Err(headers.blame(fault).into()),
-            job => Ok(Accepted { job: job?, warnings }),
-        }
+        let job = cluster.backend.submit(submission).await.map_err(|refusal| blamed(refusal, &headers))?;
+        Ok(Accepted { job, warnings })
     }
 
     /// Checks a job without submitting it, and shows each task's first and last run.
-    pub fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
+    pub async fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
         caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         let (spec, headers) = self.completed(caller, cluster, spec)?;
+        if let Some(account) = &caller.person.account {
+            cluster.backend.check(account, &spec).await.map_err(|refusal| blamed(refusal, &headers))?;
+        }
         let scripts = cluster.backend.scripts(&spec)?;
         let previews = (0..spec.tasks.len()).zip(1..).map(|(index, task)| {
             let it = spec.task(index);
@@ -139,6 +140,12 @@ impl Service {
             return Err(Error::Conflict(message));
         }
         Ok(self.store.job_spec(job.key).await?.without_headers())
+    }
+
+    /// What a command line brought along with one of the caller's own jobs, for a copy of it. It is not for showing.
+    pub async fn carried_environment(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Option<Environment>> {
+        let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
+        Ok(self.submitted_spec(&job).await?.base_env.filter(|_| job.belongs_to(&caller.person)))
     }
 
     pub async fn tasks(&self, caller: &Caller, cluster: &str, id: i64, paging: &Paging) -> Result<Page<Task>> {
@@ -223,6 +230,14 @@ impl Service {
             .task(job.key, task)
             .await?
             .ok_or_else(|| Error::NotFound(format!("Job {} has no task {task}.", job.id)))
+    }
+}
+
+/// Names the `#SBATCH` line, if one is at fault.
+fn blamed(refusal: backend::Error, headers: &Headers) -> Error {
+    match refusal {
+        backend::Error::Invalid(fault) => headers.blame(fault).into(),
+        other => other.into(),
     }
 }
 

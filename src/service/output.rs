@@ -84,6 +84,7 @@ impl Service {
                     (kept.size, kept.offset, Box::pin(std::io::Cursor::new(kept.bytes)));
             }
             (Some(attempt), Some(path)) => {
+                caller.check_account_of(Action::ReadJob, &job)?;
                 match self.read_file(&job, attempt, Request::Read { path: path.clone(), offset, length }).await {
                     Ok((part, body)) => (output.size, output.offset, output.body) = (part.size, part.offset, body),
                     // It is about to be made.

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::{Action, Caller, Result, Service};
 use crate::model::cluster::Feature;
 use crate::model::job::JobState;
-use crate::model::node::{Health, NodeState, is_mass_silence};
+use crate::model::node::{Health, is_mass_silence};
 pub use crate::store::nodes::NodeTally;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -55,14 +55,13 @@ impl Service {
             return Ok(overview);
         }
         let nodes = self.store.node_tallies(name).await?;
-        let serving = nodes
-            .iter()
-            .filter(|it| matches!(it.state, NodeState::Online | NodeState::Draining) && it.health != Health::Lost);
-        (overview.cores, overview.memory_mb) =
-            serving.fold((0, 0), |(cores, memory), it| (cores + it.cores, memory + it.memory_mb));
+        let serving = nodes.iter().filter(|it| it.state.is_serving());
+        (overview.cores, overview.memory_mb) = serving
+            .clone()
+            .filter(|it| it.health != Health::Lost)
+            .fold((0, 0), |(cores, memory), it| (cores + it.cores, memory + it.memory_mb));
         (overview.cores_in_use, overview.memory_in_use_mb) = self.store.held(name).await?;
-        let approved = nodes.iter().filter(|it| it.state != NodeState::Unapproved);
-        let count = |health| approved.clone().filter(|it| it.health == health).map(|it| it.nodes).sum();
+        let count = |health| serving.clone().filter(|it| it.health == health).map(|it| it.nodes).sum();
         if cluster.has(Feature::ComputeAgents) && is_mass_silence(count(Health::Unreachable), count(Health::Ok)) {
             overview.silent_clusters.push(cluster.name.clone());
         }

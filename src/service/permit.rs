@@ -95,6 +95,17 @@ impl Caller {
         through_this_door && action.roles().iter().any(|role| self.person.may_act_as(*role))
     }
 
+    /// For what is done as a job's OS account, which its owner may have lost since.
+    pub(super) fn check_account_of(&self, action: Action, job: &Job) -> Result<()> {
+        match self.may(action) || self.person.account.as_ref() == Some(&job.account) {
+            true => Ok(()),
+            false => Err(Error::Forbidden(format!(
+                "Job {} is of the OS account {}, which is no longer yours.",
+                job.id, job.account
+            ))),
+        }
+    }
+
     pub fn may_for(&self, action: Action, job: &Job) -> bool {
         job.belongs_to(&self.person) || self.may(action)
     }

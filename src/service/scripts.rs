@@ -18,6 +18,7 @@ impl Service {
         spec.tasks.iter_mut().for_each(|task| task.batch = None);
         let (mut headers, settings) = (Headers::of(&spec), self.current_settings());
         let mut spec = spec.normalized()?;
+        headers.warn(|task| spec.likely_mistakes(task));
         check_features(&spec, &cluster.name, cluster.backend.features())?;
         if !cluster.has(Feature::SiteDefaults) {
             spec.name = headers.name().map_or(spec.name, label);

@@ -136,7 +136,10 @@ impl<T: Serialize> IntoResponse for Json<T> {
 fn invalid(fault: serde_path_to_error::Error<impl Display>) -> Error {
     let field = if fault.path().iter().len() == 0 { String::new() } else { shorten(&fault.path().to_string(), 200) };
     let subject = if field.is_empty() { "the request" } else { &field };
-    let message = format!("Cannot read {subject}: {}.", shorten(&fault.inner().to_string(), 500));
+    let message = format!(
+        "Cannot read {subject}: {}.",
+        shorten(&fault.inner().to_string().replace("unknown variant", "unknown value"), 500)
+    );
     Invalid::new(field, message).into()
 }
 

@@ -15,7 +15,11 @@ async function preview() {
   const mine = (previews += 1);
   const response = await fetch('/jobs/preview', { method: 'POST', body: fieldsOf(form) }).catch(() => undefined);
   const html = response?.ok ? await response.text() : '';
-  if (mine === previews) find('#preview', HTMLElement).innerHTML = html;
+  if (mine !== previews) return;
+  find('#preview', HTMLElement).innerHTML = html;
+  const fault = document.querySelector('#preview [data-about]');
+  const field = form.elements.namedItem(fault?.getAttribute('data-about') ?? '');
+  if (field instanceof HTMLInputElement && field.labels?.length) fault?.prepend(`${field.labels[0].textContent}: `);
 }
 
 /** The same form, sent again after a lost answer, makes no second job. A changed one does. */

@@ -154,3 +154,41 @@ async fn a_commit_that_fails_is_reported_and_loses_no_work() {
     assert_eq!(portal.admin.list(&job.path("/tasks/1/attempts")).await.len(), 1);
     assert_eq!(portal.admin.run("true").await.id, job.id + 1);
 }
+
+#[tokio::test]
+async fn a_preview_refuses_what_cannot_fit_and_warns_of_what_is_seldom_meant() {
+    let portal = Portal::up().cores(2).start().await;
+    let preview = async |job| portal.admin.post(&cluster("/jobs/preview"), job).await;
+    assert_contains(&preview(json!({"script": "true", "cores": 99})).await.expect(422), "asks for 99 cores");
+    let task = json!({"command": "echo {value}", "sweep": {"start": 1, "end": 2}});
+    let warnings = preview(json!({"tasks": [task], "env": {"PATH": "${PATH}:/opt/bin"}})).await.expect(200);
+    for warning in ["$PATH in the value of PATH is not expanded", "write $NODEHOUSE_VALUE"] {
+        assert_contains(&warnings, warning);
+    }
+}
+
+#[tokio::test]
+async fn someone_who_has_lost_an_account_can_neither_requeue_as_it_nor_read_its_files() {
+    let portal = Portal::up().start().await;
+    let (user, file) = (portal.user("user1").await, portal.sandbox.shared_folder("work").join("out"));
+    let job = user.submit(json!({"script": "echo mine; false", "stdout": file})).await;
+    job.wait_for("failed").await;
+    assert_eq!(job.output().await, "mine\n");
+    portal.cli(&["user", "set", "user1", "--account", ""]).await.ok();
+    for refused in [user.post(&job.path("/requeue"), json!({})).await, user.get(&job.path("/output")).await] {
+        assert_contains(&refused.expect(403), "no longer yours");
+    }
+}
+
+#[tokio::test]
+async fn a_copy_from_the_form_keeps_the_environment_of_a_command_line_without_showing_it() {
+    let portal = Portal::up().start().await;
+    let (user, command) = (portal.user("user1").await, "echo $CARRIED");
+    let first = user.submit(json!({"tasks": [{"command": command}], "base_env": {"CARRIED": "hush"}})).await;
+    let form = user.get(&format!("/jobs/new?clone={}", first.id)).await.expect(200);
+    assert!(form.contains("environment_of") && !form.contains("hush"));
+    let fields =
+        [("cluster", "main"), ("tasks[0].kind", "command"), ("tasks[0].command", command), ("environment_of", "1")];
+    Reply::to(user.request(Method::POST, "/jobs/new").form(&fields)).await.expect(303);
+    user.job(2).wait_for_output("hush").await;
+}

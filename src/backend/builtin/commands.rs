@@ -30,6 +30,10 @@ impl Cluster {
                 };
                 self.answer(answer, verdict, None);
             }
+            Command::Check { account, spec, answer } => {
+                let job = Job::new(JobKey::default(), &self.site.name, 0, &account, Timestamp::now());
+                _ = answer.send(self.check_fit(&ActiveJob::new(job, *spec)));
+            }
             Command::Cancel(job, audit, answer) => {
                 let verdict = self.cancel(job, &audit.actor);
                 self.answer(answer, verdict, Some(audit));

@@ -25,6 +25,7 @@ use crate::model::command::JobCommand;
 use crate::model::job::Job;
 use crate::model::person::AuditRecord;
 use crate::model::settings::Settings;
+use crate::model::spec::JobSpec;
 use crate::model::{JobKey, NodeKey};
 use crate::store::{Store, Superseded};
 
@@ -36,6 +37,7 @@ type Answer<T> = oneshot::Sender<Result<T, Error>>;
 
 enum Command {
     Submit(Box<Submission>, Answer<Job>),
+    Check { account: String, spec: Box<JobSpec>, answer: Answer<()> },
     Cancel(JobKey, AuditRecord, Answer<()>),
     Requeue(JobKey, AuditRecord, Answer<()>),
     Node(NodeKey, NodeCommand, AuditRecord, Answer<()>),
@@ -76,6 +78,10 @@ impl Builtin {
 impl Backend for Builtin {
     fn submit(&self, submission: Submission) -> Reply<'_, Job> {
         self.ask(|answer| Command::Submit(Box::new(submission), answer))
+    }
+
+    fn check<'a>(&'a self, account: &'a str, spec: &'a JobSpec) -> Reply<'a, ()> {
+        self.ask(|answer| Command::Check { account: account.into(), spec: Box::new(spec.clone()), answer })
     }
 
     fn features(&self) -> &'static [Feature] {

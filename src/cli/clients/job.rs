@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::persistently;
 use super::output::{self, Pace};
-use super::screen::{Row, read, text, time};
+use super::screen::{Row, harmless, read, text, time};
 use super::{EVERYTHING, Session, check, submit};
 use crate::model::command::{JobCommand, JobPart, Signal};
 use crate::model::job::{Counts, Job, JobEvent, JobState};
@@ -167,7 +167,7 @@ impl Command {
             Self::Output(options) => options.print(session).await,
             Self::Wait { id } => {
                 let job = wait(session, api.get(&session.in_job(id, &[])).await?).await?;
-                let outcome = outcome(&job);
+                let outcome = outcome(&job, false);
                 if screen.json || outcome.is_ok() {
                     screen.say(job, standing)?;
                 }
@@ -211,9 +211,12 @@ pub async fn wait(session: &Session, mut answer: Value) -> Result<Value> {
     }
 }
 
-pub fn outcome(ended: &Value) -> Result<()> {
+pub fn outcome(ended: &Value, was_output_shown: bool) -> Result<()> {
     let job: Job = read(ended.clone())?;
     if job.state != JobState::Finished {
+        if !was_output_shown && !job.last_error.is_empty() {
+            eprintln!("{}", harmless(&job.last_error));
+        }
         bail!("{}", standing(job));
     }
     Ok(())
@@ -278,7 +281,7 @@ fn details(job: Job) -> Vec<(&'static str, String)> {
 }
 
 impl Row for Job {
-    const HEADINGS: &[&str] = &["id", "name", "owner", "state", "done", "time", "nodes", "reason"];
+    const HEADINGS: &[&str] = &["id", "name", "owner", "state", "ended", "time", "nodes", "reason"];
     const NONE: &str = "No jobs found. `nodehouse job submit COMMAND` makes one.";
 
     fn cells(self) -> Vec<String> {

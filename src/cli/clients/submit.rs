@@ -133,14 +133,15 @@ impl Options {
         }
         let job: Job = read(answer.clone())?;
         eprintln!("{}", job::submitted(job.clone()));
-        if job.subtasks.total() == 1 && spec.stdout.is_empty() && !screen.json {
+        let shows_output = job.subtasks.total() == 1 && spec.stdout.is_empty() && !screen.json;
+        if shows_output {
             output::Options::following(job.id).print(session).await?;
         }
         let ended = job::wait(session, answer).await?;
         if screen.json {
             screen.say(ended.clone(), |_: Value| String::new())?;
         }
-        job::outcome(&ended)
+        job::outcome(&ended, shows_output && spec.stderr.is_empty())
     }
 
     fn job(&self) -> Result<JobSpec> {

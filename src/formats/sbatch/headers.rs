@@ -86,6 +86,11 @@ impl Headers {
         self.tasks.get(task).map(|header| header.warnings.clone()).unwrap_or_default()
     }
 
+    /// Adds warnings that are about the rest of a task.
+    pub fn warn(&mut self, of_task: impl Fn(usize) -> Vec<String>) {
+        self.tasks.iter_mut().enumerate().for_each(|(index, header)| header.warnings.extend(of_task(index)));
+    }
+
     pub fn all_warnings(&self, most: usize) -> Vec<String> {
         let mut all = Vec::new();
         for (number, header) in (1..).zip(&self.tasks) {

@@ -84,7 +84,7 @@ async fn preview_job(
     Path(at): Path<ClusterPath>,
     Json(spec): Json<JobSpec>,
 ) -> Reply<Page<Preview>> {
-    portal.service.preview(&caller, &at.cluster, spec).map(whole)
+    portal.service.preview(&caller, &at.cluster, spec).await.map(whole)
 }
 
 /// Get a job

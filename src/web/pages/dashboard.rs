@@ -46,17 +46,16 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
     let (service, caller) = (&portal.service, &viewer.caller);
     let mut troubled = Vec::<Node>::new();
     for (needs, state, health) in [
-        (Action::TakeOffline, None, Some(Health::Lost)),
-        (Action::TakeOffline, None, Some(Health::Unreachable)),
-        (Action::ApproveNode, Some(NodeState::Unapproved), Some(Health::Ok)),
+        (Action::TakeOffline, NodeState::Online, Health::Lost),
+        (Action::TakeOffline, NodeState::Online, Health::Unreachable),
+        (Action::TakeOffline, NodeState::Draining, Health::Unreachable),
+        (Action::ApproveNode, NodeState::Unapproved, Health::Ok),
     ] {
         if caller.may(needs) {
-            let filter = NodeFilter { state, health, ..Default::default() };
+            let filter = NodeFilter { state: Some(state), health: Some(health), ..Default::default() };
             troubled.extend(service.nodes(caller, None, &filter, &Paging::first(TROUBLES_SHOWN)).await?.items);
         }
     }
-    // Someone has dealt with those.
-    troubled.retain(|node| node.state != NodeState::Offline);
     let queued = JobFilter { state: Some(JobState::Queued), order: Some(Direction::Ascending), ..Default::default() };
     let own = JobFilter { owner: Some(caller.person.name.clone()), ..Default::default() };
     let mut loads = Vec::new();
@@ -98,8 +97,9 @@ impl Dashboard {
 
     /// For each way of not being online that occurs: its class, its count in words, and the list's filter.
     fn other_nodes(&self) -> Vec<(&'static str, String, String)> {
+        let online_but = |health| self.nodes_where(|it| it.state == NodeState::Online && it.health == health);
         let silent = [Health::Unreachable, Health::Lost]
-            .map(|health| (health.look().0, self.nodes_where(|it| it.health == health), "health", health.as_str()));
+            .map(|health| (health.look().0, online_but(health), "state=online&health", health.as_str()));
         let idle = NodeState::ALL.iter().filter(|state| **state != NodeState::Online);
         let idle =
             idle.map(|state| (state.look().0, self.nodes_where(|it| it.state == *state), "state", state.as_str()));

@@ -175,6 +175,11 @@ pub async fn read_script(files: &Files<'_>, path: &str) -> Result<(String, Strin
     use tokio::io::AsyncReadExt;
     let path = files.describe(path).await?.path;
     let refuse = |why: &str| Error::Conflict(format!("{} cannot be a job's script: {why}.", shown(&path)));
+    let folder = folder_of(&path);
+    // The form would trim, drop or fill in these, and the job would run elsewhere.
+    if folder.trim() != folder || folder.contains(['\r', '\n', '{']) {
+        return Err(refuse("the path of its folder has a line break or a {, or ends in a space. Rename the folder"));
+    }
     let (part, mut content) = files.read(&path, Some(0), MAX_SCRIPT_BYTES as u64).await?;
     if part.size > part.length {
         return Err(refuse(&format!("it is larger than {}", units::bytes(MAX_SCRIPT_BYTES as u64))));
@@ -185,7 +190,7 @@ pub async fn read_script(files: &Files<'_>, path: &str) -> Result<(String, Strin
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| refuse("it is not text in UTF-8"))?;
-    Ok((folder_of(&path).into(), crate::model::shorten(&shown(name_of(&path)), 100), text))
+    Ok((folder.into(), crate::model::shorten(&shown(name_of(&path)), 100), text))
 }
 
 #[derive(Template, WebTemplate)]

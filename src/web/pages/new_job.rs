@@ -9,11 +9,12 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 
 use super::files::read_script;
-use super::form::{Choice, Fields, choices, exact_memory, filled, priority_choices};
+use super::form::{Choice, Fields, choices, exact_memory, filled, number, priority_choices};
 use super::job_form::{self, write_environment};
 use super::show::{Figure, Link};
 use super::viewer::Viewer;
 use crate::formats::sbatch::Headers;
+use crate::model::Invalid;
 use crate::model::cluster::{Cluster, Feature, JobChoices};
 use crate::model::priority::Priority;
 use crate::model::settings::Settings;
@@ -50,6 +51,8 @@ struct NewJob {
     cluster: Cluster,
     offered: JobChoices,
     original: Option<i64>,
+    /// Whether the original came from a command line, with its environment.
+    has_environment: bool,
     spec: JobSpec,
     /// What "Add a task" adds.
     blank: TaskSpec,
@@ -72,6 +75,10 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
             JobSpec { work_dir: start.work_dir, tasks: vec![task], ..JobSpec::default() }
         }
     };
+    let has_environment = match start.clone {
+        Some(id) => service.carried_environment(caller, &cluster, id).await?.is_some(),
+        None => false,
+    };
     let settings = service.settings(caller)?;
     let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
     let priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
@@ -81,6 +88,7 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
         offered: service.job_choices(caller, &cluster).await?,
         viewer,
         original: start.clone,
+        has_environment,
         spec,
         blank: TaskSpec::default(),
         settings,
@@ -173,8 +181,12 @@ impl<'a> TaskFields<'a> {
 }
 
 async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
-    let (spec, key) = (job_form::read(&fields)?, fields.optional("idempotency_key", |key| Ok(key.into()))?);
-    let job = portal.service.submit(&caller, &fields.text("cluster"), spec, key).await?.job;
+    let (mut spec, key) = (job_form::read(&fields)?, fields.optional("idempotency_key", |key| Ok(key.into()))?);
+    let cluster = fields.text("cluster");
+    if let Some(original) = fields.optional("environment_of", number)? {
+        spec.base_env = portal.service.carried_environment(&caller, &cluster, original).await?;
+    }
+    let job = portal.service.submit(&caller, &cluster, spec, key).await?.job;
     Ok(Redirect::to(&job.url()))
 }
 
@@ -182,7 +194,7 @@ async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) ->
 #[template(path = "jobs/preview.html")]
 struct Previews {
     /// Or what is still wrong, which is no error while someone types.
-    tasks: Result<Vec<Preview>, String>,
+    tasks: Result<Vec<Preview>, Invalid>,
     /// What the scripts ask for is shown even then.
     headers: Headers,
 }
@@ -190,8 +202,9 @@ struct Previews {
 async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
     let spec = job_form::read(&fields);
     let headers = spec.as_ref().map(Headers::of).unwrap_or_default();
-    match spec.map_err(Error::from).and_then(|spec| portal.service.preview(&caller, &fields.text("cluster"), spec)) {
-        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid.message), headers }),
+    match async { portal.service.preview(&caller, &fields.text("cluster"), spec?).await }.await {
+        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid), headers }),
+        Err(Error::Conflict(message)) => Ok(Previews { tasks: Err(Invalid::new("", message)), headers }),
         tasks => Ok(Previews { tasks: Ok(tasks?), headers }),
     }
 }

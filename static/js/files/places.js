@@ -12,7 +12,11 @@ export async function showPlaces() {
   const url = address('/files/places', folder ? { path: pathOf(folder) || '~' } : {});
   const response = await fetch(url, { headers: AUTOMATIC }).catch(() => undefined);
   const html = response?.ok && !response.redirected ? await response.text().catch(() => '') : '';
-  if (mine === loads) find('#places', HTMLElement).innerHTML = html || '<p class="soft">The portal did not answer.</p>';
+  if (mine !== loads) return;
+  const places = find('#places', HTMLElement);
+  places.innerHTML = html || '<p class="soft">The portal did not answer.</p>';
+  // A warning should not wait below the fold.
+  if (places.querySelector('.tag.bad')) document.getElementById('dashboard')?.before(places.closest('.card') ?? places);
 }
 
 showPlaces();
