@@ -8,6 +8,7 @@ mod harness;
 mod jobs;
 mod measure;
 mod openssh;
+mod people;
 mod shells;
 mod slurm;
 
@@ -26,4 +27,5 @@ async fn main() {
     run![jobs::sweep, jobs::submission, jobs::idle, shells::echo, shells::memory];
     run![files::transfer, files::listing, files::memory];
     run![slurm::list, slurm::tabs, slurm::poller];
+    run![people::search];
 }

@@ -13,19 +13,30 @@ CREATE TABLE site (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE people (
     key BIGSERIAL PRIMARY KEY,
     name TEXT NOT NULL,
-    lower_name TEXT NOT NULL,
+    -- Null for someone who was deleted, whose name is free and whose jobs stay theirs.
+    lower_name TEXT,
     display_name TEXT NOT NULL,
+    lower_display_name TEXT NOT NULL DEFAULT '',
     source TEXT NOT NULL,
     roles TEXT NOT NULL,
     account TEXT,
     disabled BIGINT NOT NULL,
     password_hash TEXT,
+    -- These are explained at `Particulars`.
+    mail TEXT,
+    entry_id TEXT,
+    sso_subject TEXT UNIQUE,
+    sso_grant TEXT,
+    must_change_password BIGINT NOT NULL DEFAULT 0,
+    is_suspension BIGINT NOT NULL DEFAULT 0,
+    totp_key TEXT,
+    totp_step BIGINT,
     created_at BIGINT NOT NULL
 );
 CREATE UNIQUE INDEX people_by_name ON people (lower_name);
 CREATE INDEX people_by_account ON people (account);
 
--- Sign-ins, API tokens and one-time links. Only a digest of the secret is kept.
+-- Sign-ins, API tokens, one-time links and recovery codes. Only a digest of the secret is kept.
 CREATE TABLE credentials (
     key BIGSERIAL PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,
@@ -55,6 +66,8 @@ CREATE TABLE audit (
     action TEXT NOT NULL,
     message TEXT NOT NULL
 );
+
+CREATE INDEX failed_sign_ins ON audit (actor, key) WHERE action = 'person.sign_in_failed';
 
 CREATE TABLE clusters (name TEXT PRIMARY KEY, last_job_id BIGINT NOT NULL);
 

@@ -1,6 +1,7 @@
 //! The node's side of Nodehouse. The agent talks to the head and owns limits, deadlines and the final
 //! kill; keepers and workers do the users' work, and go on when the agent stops. See `docs/link.md`.
 
+mod accounts;
 mod allocation;
 mod dial;
 mod identity;
@@ -58,6 +59,7 @@ struct Agent {
     boot_id: String,
     facts: NodeFacts,
     policy: Policy,
+    home_bases: Vec<PathBuf>,
     /// The parent of the allocations' cgroups.
     cgroup: Option<Cgroup>,
     socket: PathBuf,
@@ -201,6 +203,7 @@ impl Agent {
             boot_id: machine::boot_id(),
             facts,
             policy: Policy { min_uid: config.min_uid, allow_accounts: config.allow_accounts },
+            home_bases: config.home_bases,
             cgroup,
             socket,
             is_quiet,

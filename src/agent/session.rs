@@ -244,6 +244,7 @@ async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {
     match frame::read(&mut stream, frame::SMALL_BYTES).await? {
         Purpose::Worker { account } => workers::relay(&agent, &account, stream).await?,
         Purpose::Shell(request) => shells::serve(&agent, request, stream).await?,
+        Purpose::Account(request) => super::accounts::serve(&agent, request, stream).await?,
         Purpose::LocalCall { call } => agent.calls.answer(call, stream),
         Purpose::Control => {}
     }

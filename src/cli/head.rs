@@ -49,7 +49,7 @@ impl LinkOptions {
         self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|file| file.exists() && !is_of_up))
     }
 
-    fn settings(&self) -> Result<HeadConfig> {
+    pub fn settings(&self) -> Result<HeadConfig> {
         let config = self.file().map(HeadConfig::load).transpose()?.unwrap_or_default();
         Ok(HeadConfig { data_dir: self.data.clone().unwrap_or(config.data_dir), ..config })
     }

@@ -2,6 +2,7 @@
 //! the launcher must be alone in its process, and agents, keepers and workers must stay small.
 
 mod clients;
+mod directory;
 mod head;
 mod up;
 
@@ -25,6 +26,9 @@ enum Command {
     Agent(agent::Options),
     /// Print a link that signs the administrator in once; run it on the head
     AdminLink(head::LinkOptions),
+    /// Check the head's settings for its directory; run it on the head
+    #[command(subcommand)]
+    Directory(directory::Command),
     #[command(flatten)]
     Client(clients::Command),
 }
@@ -40,6 +44,7 @@ pub fn main() -> ExitCode {
         Command::Serve(options) => logged(|| head::run(head::serve(options))),
         Command::Agent(options) => logged(|| agent::run(options)),
         Command::AdminLink(options) => head::run(head::admin_link(options)),
+        Command::Directory(command) => head::run(directory::run(command)),
         Command::Client(command) => clients::run(command),
     };
     match outcome {

@@ -25,6 +25,8 @@ pub struct AgentConfig {
     pub min_uid: u32,
     /// Accounts that are allowed although they are below `min_uid`.
     pub allow_accounts: Vec<String>,
+    /// The folders directly under which the agent may make home folders.
+    pub home_bases: Vec<PathBuf>,
     /// Whether to enforce limits with cgroups where that is possible.
     pub cgroups: bool,
     /// The PAM service whose account and session rules apply to shells: a name in /etc/pam.d, or an absolute path.
@@ -42,6 +44,7 @@ impl Default for AgentConfig {
             memory_mb: None,
             min_uid: 1000,
             allow_accounts: Vec::new(),
+            home_bases: vec!["/home".into()],
             cgroups: true,
             pam_service: None,
         }

@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use super::directory::{DirectoryConfig, RoleGroups};
+use super::sign_on::{MailConfig, OidcConfig, RolesFrom};
 use crate::model::check_name;
 use crate::model::cluster::ClusterKind;
 use crate::model::spec::Environment;
@@ -22,7 +23,9 @@ pub struct HeadConfig {
     pub agents: AgentsConfig,
     pub database: DatabaseConfig,
     pub directory: Option<DirectoryConfig>,
+    pub oidc: Option<OidcConfig>,
     pub roles: RoleGroups,
+    pub mail: Option<MailConfig>,
     /// The first is the default.
     #[serde(rename = "cluster")]
     pub clusters: Vec<ClusterConfig>,
@@ -123,7 +126,9 @@ impl Default for HeadConfig {
             agents: AgentsConfig::default(),
             database: DatabaseConfig::default(),
             directory: None,
+            oidc: None,
             roles: RoleGroups::default(),
+            mail: None,
             clusters: vec![ClusterConfig::default()],
         }
     }
@@ -145,6 +150,8 @@ impl HeadConfig {
         let (mut config, folder): (Self, _) = super::read(path)?;
         let directory = config.directory.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.bind_password_file]);
         let files = [&mut config.web.tls_cert_file, &mut config.web.tls_key_file].into_iter().chain(directory);
+        let files = files.chain(config.oidc.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.client_secret_file]));
+        let files = files.chain(config.mail.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.password_file]));
         for path in files.flatten().chain([&mut config.data_dir]) {
             *path = folder.join(&*path);
         }
@@ -179,10 +186,18 @@ impl HeadConfig {
                 "two clusters are named {name:?}"
             );
         }
+        ensure!(
+            web.public_url.is_some() || self.oidc.is_none() && self.mail.is_none(),
+            "[oidc] and [mail] need web.public_url, to lead people back to the portal"
+        );
+        ensure!(
+            self.directory.is_some() || self.oidc.as_ref().is_none_or(|oidc| oidc.roles_from == RolesFrom::Claim),
+            "oidc.roles_from is \"directory\", but there is no [directory]"
+        );
         match &self.directory {
             Some(directory) => directory.check(&self.roles),
-            None if self.roles.is_empty() => Ok(()),
-            None => bail!("[roles] names directory groups, but there is no [directory]"),
+            None if self.roles.is_empty() || self.oidc.is_some() => Ok(()),
+            None => bail!("[roles] names groups, but there is no [directory] and no [oidc]"),
         }
     }
 }

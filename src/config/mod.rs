@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod directory;
 pub mod head;
+pub mod sign_on;
 
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,4 @@
 //! Other programs' file formats. Nothing here does I/O.
 
+pub mod roster;
 pub mod sbatch;

@@ -1,5 +1,6 @@
-//! Who someone is: local passwords, and the site's directory.
+//! Who someone is: local passwords, second factors, the site's directory and its single sign-on.
 
 pub mod directory;
-mod dn;
+pub mod oidc;
 pub mod password;
+pub mod totp;

@@ -28,6 +28,22 @@ pub fn check_strength(password: &str) -> Result<(), Invalid> {
     Err(Invalid::new("password", format!("The password must have {least} to {most} characters, and no NUL.")))
 }
 
+/// Easy to say on the phone, with about 70 bits, and of enough kinds of letter for any directory: `Kxmp-4rtw-hqzn-cbvd`.
+pub fn one_time() -> String {
+    let mut random = [0u8; 19];
+    aws_lc_rs::rand::fill(&mut random).expect("the system has a random source");
+    let pick = |(at, byte): (usize, u8)| {
+        let from: &[u8] = match at {
+            0 => b"ABCDEFGHJKMNPQRSTUVWXYZ",
+            5 => b"23456789",
+            4 | 9 | 14 => b"-",
+            _ => b"abcdefghjkmnpqrstuvwxyz",
+        };
+        char::from(from[usize::from(byte) % from.len()])
+    };
+    random.into_iter().enumerate().map(pick).collect()
+}
+
 pub async fn hash(password: String) -> anyhow::Result<String> {
     in_turn(move || {
         let argon2 = Argon2::from(Params::new(MEMORY_KIB, 1, 1, None)?);

@@ -1,6 +1,7 @@
 //! The link between the head and its agents: mutual TLS, dialled by the agent, carrying HTTP/2
 //! streams that the head opens. `docs/link.md` specifies it.
 
+pub mod accounts;
 pub mod control;
 pub mod files;
 pub mod frame;

@@ -26,6 +26,8 @@ pub enum Purpose {
     Worker { account: String },
     /// Answered by the agent; see [`super::shell`].
     Shell(super::shell::ShellRequest),
+    /// Answered by the agent; see [`super::accounts`].
+    Account(super::accounts::AccountRequest),
     /// Joined to the command line that made this [`super::control::ToHead::LocalCall`].
     LocalCall { call: u64 },
 }

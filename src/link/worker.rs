@@ -19,6 +19,7 @@ pub enum Request {
         offset: Option<u64>,
         length: u64,
     },
+    Home(super::accounts::HomeRequest),
     Files(super::files::FileRequest),
     /// Answered by [`Ran`] and the program's output.
     Run(Run),

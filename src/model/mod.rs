@@ -18,6 +18,7 @@ pub mod settings;
 pub mod sharing;
 pub mod shell;
 pub mod spec;
+pub mod ssh_key;
 pub mod sweep;
 pub mod units;
 

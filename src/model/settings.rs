@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::person::Role;
 use super::priority::Priority;
 use super::spec::{JobSpec, MAX_MEMORY_MB, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB};
 use super::{Invalid, files, units};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub sign_in_idle_seconds: u64,
     /// A sign-in ends this long after it began.
     pub sign_in_limit_seconds: u64,
+    /// Those with any of these roles must sign in with a second factor. `user` means everyone.
+    pub second_factor_roles: Vec<Role>,
 }
 
 impl Default for Settings {
@@ -53,6 +56,7 @@ impl Default for Settings {
             shell_unattended_seconds: 7 * 86400,
             sign_in_idle_seconds: 8 * 3600,
             sign_in_limit_seconds: 7 * 86400,
+            second_factor_roles: Vec::new(),
         }
     }
 }

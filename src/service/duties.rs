@@ -25,6 +25,7 @@ async fn tidy(service: &Service) -> anyhow::Result<()> {
     let ago = |seconds| now - Duration::from_secs(seconds);
     let mut write = service.store.write().await?;
     write.remove_expired_sign_ins(ago(settings.sign_in_limit_seconds), ago(settings.sign_in_idle_seconds)).await?;
+    write.remove_expired_steps().await?;
     write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
     write.commit().await?;
     service.store.trim_output(settings.kept_output_mb << 20).await

@@ -6,10 +6,10 @@ mod commands;
 mod duties;
 pub mod files;
 pub mod jobs;
+mod mail;
 pub mod nodes;
 pub mod output;
 pub mod overview;
-mod own_password;
 pub mod people;
 mod permit;
 mod scripts;
@@ -43,12 +43,17 @@ pub struct Service {
     /// The first is the default.
     clusters: Vec<Cluster>,
     directory: Option<Directory>,
+    provider: Option<Arc<crate::identity::oidc::Provider>>,
+    mailer: Option<mail::Mailer>,
+    /// Without a slash at its end.
+    public_url: Option<String>,
     settings: watch::Sender<Settings>,
     /// What agents are told to dial.
     agent_addresses: Vec<String>,
     failures: throttle::Throttle,
-    /// When each directory user was last looked up.
-    looked_up: sign_in::LookUps,
+    looked_up: people::LookUps,
+    /// Held while a uid or gid is chosen and given out.
+    numbering: tokio::sync::Mutex<()>,
     /// Held, so that no second head uses the data folder.
     _lock: std::fs::File,
 }

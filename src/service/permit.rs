@@ -23,6 +23,8 @@ words! {
         SignIn = "person.sign_in",
         SignOut = "person.sign_out",
         ChangeOwnPassword = "person.change_password",
+        ManageSecondFactor = "person.second_factor",
+        ManageSshKeys = "person.ssh_keys",
         ViewCluster = "cluster.view",
         SubmitJob = "job.submit",
         /// State and reason, also of jobs that the site hides from users.
@@ -54,6 +56,15 @@ words! {
         ViewPeople = "person.view",
         AddPerson = "person.add",
         ChangePerson = "person.change",
+        DeletePerson = "person.delete",
+        /// These six only for someone who holds no role but user, and is in no protected group.
+        Unlock = "person.unlock",
+        ResetPassword = "person.reset_password",
+        ClearSecondFactor = "person.clear_second_factor",
+        EndSignIns = "person.end_sign_ins",
+        Suspend = "person.suspend",
+        Resume = "person.resume",
+        ManageGroups = "group.manage",
         ChangeSettings = "settings.change",
         ReadAudit = "audit.read",
     }
@@ -73,7 +84,11 @@ impl Action {
                 &[Role::Operator]
             }
             HoldJob | SignalJob | ChangeJob => &[Role::Operator],
-            ViewPeople => &[Role::Helpdesk],
+            ManageSecondFactor | ManageSshKeys => &[Role::User],
+            ViewPeople | Unlock | ResetPassword | ClearSecondFactor | EndSignIns | Suspend | Resume => {
+                &[Role::Helpdesk]
+            }
+            DeletePerson | ManageGroups => &[Role::Admin],
             InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {
                 &[Role::Admin]
             }
@@ -91,7 +106,7 @@ impl Caller {
     pub fn may(&self, action: Action) -> bool {
         // A node vouches for someone only while they are there, so it cannot be turned into a token or a shell.
         let through_this_door = !(self.door == Door::Node
-            && matches!(action, Action::ManageTokens | Action::OpenShell | Action::CloseShell));
+            && matches!(action, Action::ManageTokens | Action::ManageSshKeys | Action::OpenShell | Action::CloseShell));
         through_this_door && action.roles().iter().any(|role| self.person.may_act_as(*role))
     }
 
@@ -104,6 +119,10 @@ impl Caller {
                 job.id, job.account
             ))),
         }
+    }
+
+    pub fn came_with(&self, credential: i64) -> bool {
+        self.credential == Some(credential)
     }
 
     pub fn may_for(&self, action: Action, job: &Job) -> bool {

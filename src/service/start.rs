@@ -19,6 +19,7 @@ use crate::backend::slurm::Slurm;
 use crate::config::head::{AGENT_PORT, HeadConfig};
 use crate::hub::Hub;
 use crate::identity::directory::Directory;
+use crate::identity::oidc::Provider;
 use crate::link::pki::Authority;
 use crate::link::secret;
 use crate::model::cluster::ClusterKind;
@@ -42,6 +43,10 @@ impl Service {
     pub async fn start(config: &HeadConfig, agents: TcpListener) -> Result<Arc<Self>> {
         let directory =
             config.directory.as_ref().map(|directory| Directory::new(directory, &config.roles)).transpose()?;
+        let public_url = config.web.public_url.as_ref().map(|url| url.trim_end_matches('/').to_owned());
+        let provider = config.oidc.as_ref().zip(public_url.as_ref());
+        let provider = provider.map(|(oidc, url)| Provider::new(oidc, &config.roles, url).map(Arc::new)).transpose()?;
+        let mailer = config.mail.as_ref().map(super::mail::Mailer::new).transpose()?;
         let lock = lock_folder(&config.data_dir).await?;
         let store = Arc::new(Store::open(config.database.url.as_deref(), &config.data_dir).await?.take_epoch().await?);
         first_admin(&store).await?;
@@ -61,16 +66,20 @@ impl Service {
             };
             clusters.push(Cluster { name, kind: cluster.kind, backend });
         }
-        let (failures, looked_up) = Default::default();
+        let (failures, looked_up, numbering) = Default::default();
         let service = Arc::new(Self {
             store,
             hub,
             clusters,
             directory,
+            provider,
+            mailer,
+            public_url,
             settings,
             agent_addresses,
             failures,
             looked_up,
+            numbering,
             _lock: lock,
         });
         tokio::spawn(duties::run(service.clone()));

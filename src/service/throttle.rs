@@ -1,23 +1,34 @@
 //! Limits on failed sign-ins. A try is counted before it is checked and taken back if it succeeds,
 //! so a burst of parallel guesses gets no more than a patient guesser.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::model::PersonKey;
+use crate::model::person::bare_login;
+
 const WINDOW: Duration = Duration::from_secs(300);
 const FAILURES_PER_ACCOUNT: u32 = 10;
 const FAILURES_PER_ADDRESS: u32 = 50;
+const MAILS_PER_PERSON: u32 = 3;
 const MAX_TRACKED: usize = 100_000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Subject {
     Account(String),
     Address(IpAddr),
+    /// Mails to one person, whose name must not be blocked by them.
+    Mailbox(PersonKey),
 }
 
 impl Subject {
+    /// All spellings of a login share one allowance.
+    pub fn account(typed: &str) -> Self {
+        Self::Account(bare_login(typed).to_lowercase())
+    }
+
     /// An IPv6 host can choose among all of its /64.
     pub fn address(address: IpAddr) -> Self {
         match address.to_canonical() {
@@ -30,6 +41,7 @@ impl Subject {
         match self {
             Self::Account(_) => FAILURES_PER_ACCOUNT,
             Self::Address(_) => FAILURES_PER_ADDRESS,
+            Self::Mailbox(_) => MAILS_PER_PERSON,
         }
     }
 }
@@ -70,6 +82,13 @@ impl Throttle {
         for subject in subjects {
             failures.entry(subject.clone()).and_modify(|it| it.count = it.count.saturating_sub(1));
         }
+    }
+
+    /// The accounts that have used up their tries.
+    pub fn blocked(&self) -> HashSet<Subject> {
+        let (failures, now) = (self.0.lock().unwrap(), Instant::now());
+        let spent = failures.iter().filter(|(subject, it)| it.until > now && it.count >= subject.allowance());
+        spent.map(|(subject, _)| subject).filter(|subject| matches!(subject, Subject::Account(_))).cloned().collect()
     }
 
     pub fn forgive(&self, subject: &Subject) {

@@ -32,7 +32,7 @@ pub struct IssuedToken {
 impl Service {
     pub async fn tokens(&self, caller: &Caller, paging: &Paging) -> Result<Page<Token>> {
         caller.permit(Action::ManageTokens)?;
-        Ok(self.store.tokens(caller.person.key, paging).await?)
+        Ok(self.store.credentials(CredentialKind::Token, caller.person.key, paging).await?)
     }
 
     pub async fn create_token(&self, caller: &Caller, new: NewToken) -> Result<IssuedToken> {

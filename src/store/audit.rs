@@ -22,6 +22,11 @@ impl Write<'_> {
 }
 
 impl Store {
+    pub async fn failed_sign_ins(&self, name: &str, most: u32) -> Result<Vec<AuditRecord>> {
+        let failures = sql!("SELECT * FROM audit WHERE action = 'person.sign_in_failed' AND actor = ?", name);
+        Ok(failures.page(self.readers(), Order::NEWEST_FIRST, &Paging::first(most), record).await?.items)
+    }
+
     pub async fn audit_trail(&self, paging: &Paging) -> Result<Page<AuditRecord>> {
         sql!("SELECT * FROM audit WHERE 1 = 1").page(self.readers(), Order::NEWEST_FIRST, paging, record).await
     }

@@ -11,12 +11,13 @@ use crate::link::secret;
 use crate::model::person::{CredentialKind, Person, Token};
 use crate::model::{Page, Paging, PersonKey};
 
-const CREDENTIALS: &str = "SELECT p.*, c.key AS credential, c.created_at AS issued_at, c.used_at, c.expires_at
-    FROM credentials c JOIN people p ON p.key = c.person_key WHERE";
+const CREDENTIALS: &str = "SELECT p.*, c.key AS credential, c.name AS label, c.created_at AS issued_at, c.used_at,
+    c.expires_at FROM credentials c JOIN people p ON p.key = c.person_key WHERE";
 
 pub struct Credential {
     pub key: i64,
     pub person: Person,
+    pub name: String,
     pub created_at: Timestamp,
     pub used_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
@@ -32,8 +33,8 @@ impl Store {
         sql!(CREDENTIALS).then(sql!("c.key = ?", key)).first(self.readers(), credential).await
     }
 
-    pub async fn tokens(&self, person: PersonKey, paging: &Paging) -> Result<Page<Token>> {
-        let owned = sql!("SELECT * FROM credentials WHERE person_key = ? AND kind = ?", person, CredentialKind::Token);
+    pub async fn credentials(&self, kind: CredentialKind, person: PersonKey, paging: &Paging) -> Result<Page<Token>> {
+        let owned = sql!("SELECT * FROM credentials WHERE person_key = ? AND kind = ?", person, kind);
         owned.page(self.readers(), Order::NEWEST_FIRST, paging, token).await
     }
 }
@@ -85,6 +86,14 @@ impl Write<'_> {
         sql!(statement, person, kind, person, kind, keep).run(&mut self.tx).await.map(drop)
     }
 
+    pub async fn remove_expired_steps(&mut self) -> Result<()> {
+        let statement = "DELETE FROM credentials WHERE kind IN (?, ?) AND expires_at < ?";
+        sql!(statement, CredentialKind::Challenge, CredentialKind::Reset, Timestamp::now())
+            .run(&mut self.tx)
+            .await
+            .map(drop)
+    }
+
     /// Expired API tokens stay, so that their owners see why they stopped working.
     pub async fn remove_expired_sign_ins(&mut self, begun_before: Timestamp, used_before: Timestamp) -> Result<()> {
         let statement =
@@ -97,6 +106,7 @@ fn credential(row: &Row) -> Result<Credential> {
     Ok(Credential {
         key: row.get("credential")?,
         person: person(row)?,
+        name: row.get("label")?,
         created_at: row.get("issued_at")?,
         used_at: row.get("used_at")?,
         expires_at: row.get("expires_at")?,

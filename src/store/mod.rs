@@ -13,7 +13,7 @@ pub mod jobs;
 pub mod nodes;
 pub mod output;
 mod paging;
-mod people;
+pub mod people;
 mod shells;
 mod sql;
 #[cfg(test)]

@@ -19,6 +19,18 @@ pub(super) fn secret(headers: &HeaderMap, peer: &Peer) -> Option<String> {
     CookieJar::from_headers(headers).get(&name(peer)).map(|cookie| cookie.value().into())
 }
 
+/// Ties a single sign-on to the browser that began it. `None` takes it away again.
+pub(super) fn attempt(value: Option<&str>, peer: &Peer) -> CookieJar {
+    let mut cookie = cookie(value.unwrap_or_default(), peer);
+    cookie.set_name(name(peer) + "-attempt");
+    cookie.set_max_age(std::time::Duration::from_secs(if value.is_some() { 900 } else { 0 }).try_into().ok());
+    CookieJar::new().add(cookie)
+}
+
+pub(super) fn attempt_in(headers: &HeaderMap, peer: &Peer) -> Option<String> {
+    CookieJar::from_headers(headers).get(&(name(peer) + "-attempt")).map(|cookie| cookie.value().into())
+}
+
 fn cookie(value: &str, peer: &Peer) -> Cookie<'static> {
     let cookie = Cookie::build((name(peer), value.to_owned()));
     cookie.path("/").http_only(true).same_site(SameSite::Lax).secure(peer.secure).build()

@@ -73,6 +73,21 @@ fn address_in(hop: &[u8]) -> Option<IpAddr> {
     address.ok().map(|address| address.to_canonical())
 }
 
+/// Where the client says that it reached the portal, such as `https://hpc.example.org`.
+/// Only for links that are shown to that same client.
+pub struct Origin(pub String);
+
+impl FromRequestParts<Portal> for Origin {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
+        let scheme = if Peer::from_request_parts(parts, portal).await?.secure { "https" } else { "http" };
+        let host =
+            parts.uri.authority().map(Authority::as_str).or_else(|| parts.headers.get(header::HOST)?.to_str().ok());
+        Ok(Self(format!("{scheme}://{}", host.unwrap_or_default())))
+    }
+}
+
 /// A path whose parts cannot be read names nothing.
 pub struct Path<T>(pub T);
 
@@ -102,10 +117,10 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// JSON, whatever the Content-Type says: `curl -d` works. No body, or `null`, is read as `{}`.
-pub struct Json<T>(pub T);
+/// The bytes as they came.
+pub struct Body(pub Bytes);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
+impl<S: Send + Sync> FromRequest<S> for Body {
     type Rejection = Response;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
@@ -116,6 +131,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
             };
             Problem::new(refusal.status(), detail).into_response()
         })?;
+        Ok(Self(body))
+    }
+}
+
+/// JSON, whatever the Content-Type says: `curl -d` works. No body, or `null`, is read as `{}`.
+pub struct Json<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let Body(body) = Body::from_request(request, state).await?;
         let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_end();
         let mut reader = serde_json::Deserializer::from_slice(if matches!(text, b"" | b"null") { b"{}" } else { text });
         let malformed = |cause| Problem::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {cause}."));

@@ -65,7 +65,8 @@ await browse(async (page, open) => {
   assert.deepEqual(await settings(), { ...before, default_time_limit_seconds: 7200, users_see_all_jobs: false });
   await check(page, 'settings');
 
-  await press(page, 'My tokens');
+  await press(page, 'My account');
+  await press(page, 'Tokens');
   await page.getByLabel('What it is for').fill('laptop');
   await press(page, 'Create token');
   const headers = { Authorization: `Bearer ${await page.locator('#new-token').textContent()}` };
@@ -79,6 +80,7 @@ await browse(async (page, open) => {
   await row.waitFor({ state: 'detached' });
   assert.equal(await statusWithToken(), 401);
 
+  await press(page, 'Sign-in');
   for (const label of ['New password', 'The same again']) await page.getByLabel(label).fill('A long password');
   await press(page, 'Set password');
   await page.getByLabel('Current password').waitFor();

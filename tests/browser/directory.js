@@ -30,9 +30,9 @@ await browse(async (page) => {
   });
   await check(page, 'error');
 
-  await press(page, 'My tokens');
+  await press(page, 'My account');
+  await press(page, 'Tokens');
   await see(page, 'You have no tokens');
-  assert.equal(await page.getByLabel('New password').count(), 0);
   await press(page, 'Sign out');
   await page.getByLabel('Username').waitFor();
   assert.equal((await page.request.get('/api/v1/me')).status(), 401);

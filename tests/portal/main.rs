@@ -7,14 +7,13 @@ mod backends;
 mod browser;
 mod cli;
 mod crashes;
-#[cfg(feature = "lab")]
-mod directory;
 mod files;
 mod harness;
 #[cfg(feature = "lab")]
 mod isolation;
 mod nodes;
 mod pages;
+mod people;
 mod queue;
 mod roles;
 mod running;

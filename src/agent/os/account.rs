@@ -55,6 +55,14 @@ impl Policy {
     }
 }
 
+/// An account that the agent may act for. A refusal is a sentence for the user.
+pub fn look_up(name: &str, policy: &Policy, node: &str) -> Result<User, String> {
+    let user = User::from_name(name)
+        .map_err(|error| format!("The account {name} could not be looked up on {node}: {}.", error.desc()))?
+        .ok_or_else(|| format!("The account {name} does not exist on {node}. Ask an administrator to add it."))?;
+    policy.check(&user.name, user.uid.as_raw(), node).map(|()| user)
+}
+
 pub struct Account {
     pub name: String,
     pub home: PathBuf,
@@ -73,10 +81,7 @@ impl Account {
         agent_home: Option<&Path>,
         prepare: impl FnOnce() -> Result<(), String>,
     ) -> Result<Self, String> {
-        let user = User::from_name(name)
-            .map_err(|error| format!("The account {name} could not be looked up on {node}: {}.", error.desc()))?
-            .ok_or_else(|| format!("The account {name} does not exist on {node}. Ask an administrator to add it."))?;
-        policy.check(&user.name, user.uid.as_raw(), node)?;
+        let user = look_up(name, policy, node)?;
         let is_own = user.uid == Uid::effective();
         let cannot =
             |error: nix::Error| format!("The agent on {node} cannot become the account {name}: {}.", error.desc());

@@ -2,6 +2,7 @@
 //! request, so one that hangs holds up no other. It exits when it has had none for a while.
 
 mod files;
+mod home;
 mod run;
 
 use std::collections::BTreeSet;
@@ -79,6 +80,15 @@ async fn groups_change(account: String) {
 async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
     stream.write_u8(VERSION).await?;
     match frame::read(&mut stream, frame::MAX_BYTES).await {
+        Ok(Request::Home(request)) => {
+            let (folder, node) = (worker.account.home.clone(), &worker.node);
+            let answer = tokio::task::spawn_blocking(move || home::answer(&folder, request)).await?.map_err(|error| {
+                let (folder, cause) = (worker.account.home.display(), super::os::cause(&error));
+                Fault { kind: FaultKind::Other, message: format!("That failed in {folder} on {node}: {cause}.") }
+            });
+            frame::write(&mut stream, &answer).await?;
+            stream.shutdown().await
+        }
         Ok(Request::Read { path, offset, length }) => {
             let ask = Ask::Read { path, offset, length };
             files::answer(worker, FileRequest { roots: Vec::new(), ask }, stream).await

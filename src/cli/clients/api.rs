@@ -112,8 +112,11 @@ impl Api {
         loop {
             let limit = (most - whole.items.len() as u32).min(MAX_PAGE_ITEMS);
             let request = self.request(Method::GET, path).query(filter).query(&[("limit", limit)]);
-            let page: Page<Value> =
-                serde_json::from_value(self.json(request.query(&[("cursor", &whole.next)])).await?)?;
+            let answer = self.json(request.query(&[("cursor", &whole.next)])).await?;
+            if answer["is_partial"] == true && answer["next"].is_null() {
+                eprintln!("More match than the directory lists at once. A narrower search finds them.");
+            }
+            let page: Page<Value> = serde_json::from_value(answer)?;
             whole.items.extend(page.items);
             whole.next = page.next;
             if whole.next.is_none() || whole.items.len() >= most as usize {

@@ -2,6 +2,9 @@
 
 mod api;
 mod check;
+mod group;
+mod help_desk;
+mod import;
 mod job;
 mod node;
 mod output;
@@ -17,6 +20,7 @@ use anyhow::Result;
 use self::api::Api;
 use self::screen::Screen;
 pub use self::screen::harmless;
+pub use self::user::read_password;
 use crate::model::cluster::Cluster;
 
 #[derive(clap::Subcommand)]
@@ -27,8 +31,10 @@ pub enum Command {
     Task(InCluster<task::Command>),
     /// List, add and operate nodes
     Node(InCluster<node::Command>),
-    /// List, add and change people
+    /// Find, help, add and change people
     User(Client<user::Command>),
+    /// List and change the directory's groups
+    Group(Client<group::Command>),
     /// Manage your API tokens
     Token(Client<token::Command>),
     /// Show and change the site's settings
@@ -94,6 +100,7 @@ pub fn run(command: Command) -> Result<()> {
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Token(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Settings(it) => it.command.run(&whole_portal(it.json)?).await,
         }

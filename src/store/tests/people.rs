@@ -6,6 +6,7 @@ on_each_database! {
     a_shared_account_belongs_to_the_one_who_bears_its_name,
     a_credential_serves_only_its_own_kind_and_person,
     old_sign_ins_are_cleared_away,
+    particulars_are_kept_and_searched_and_go_with_their_person,
 }
 
 async fn people_are_found_whatever_the_letter_case(lab: Lab) -> Result<()> {
@@ -62,7 +63,7 @@ async fn a_credential_serves_only_its_own_kind_and_person(lab: Lab) -> Result<()
     assert_eq!((found.key, &found.person, found.expires_at), (token.id, &user2, Some(at(5))));
     assert!(found.created_at == token.created_at && found.used_at.is_some());
     assert!(lab.credential(SignIn, "secret").await?.is_none());
-    assert_eq!(lab.tokens(user2.key, &Paging::default()).await?.map(|token| token.name).items, ["script"]);
+    assert_eq!(lab.credentials(Token, user2.key, &Paging::default()).await?.map(|token| token.name).items, ["script"]);
 
     let mut write = lab.write().await?;
     assert_eq!(write.remove_credential(Token, user2.key, token.id).await?.unwrap().name, "script");
@@ -85,5 +86,36 @@ async fn old_sign_ins_are_cleared_away(lab: Lab) -> Result<()> {
         assert_eq!(write.count_credentials(SignIn, user1).await?, left);
     }
     assert_eq!(write.count_credentials(Token, user1).await?, 1);
+    Ok(())
+}
+
+async fn particulars_are_kept_and_searched_and_go_with_their_person(lab: Lab) -> Result<()> {
+    let key = lab.add(&Person { display_name: "Юзер One".into(), ..person("user1") }).await?.unwrap().key;
+    let text = |it: &str| Some(it.to_owned());
+    let stated = crate::store::people::Particulars {
+        mail: text("First@example.test"),
+        entry_id: text("id"),
+        sso_subject: text("subject"),
+        sso_grant: text("{}"),
+        must_change_password: true,
+        is_suspension: true,
+        totp_key: text("KEY"),
+        totp_step: Some(7),
+    };
+    let mut write = lab.write().await?;
+    write.change_particulars(key, |it| *it = stated.clone()).await?;
+    write.add_credential(Token, key, "", "token", Some(at(0))).await?;
+    write.remove_expired_steps().await?;
+    write.commit().await?;
+    assert!(lab.people_with_particulars("юзер first@", &Paging::default()).await?.items[0].1 == stated);
+    assert_eq!(lab.person_with_subject("subject").await?.unwrap().key, key);
+    assert!(lab.credential(Token, "token").await?.is_some() && lab.failed_sign_ins("user1", 1).await?.is_empty());
+
+    let mut write = lab.write().await?;
+    write.remove_person(key).await?;
+    write.commit().await?;
+    assert!(lab.people(None, &Paging::default()).await?.items.is_empty());
+    assert!(lab.person_with_subject("subject").await?.is_none() && lab.credential(Token, "token").await?.is_none());
+    assert_ne!(lab.user("user1").await?.key, key);
     Ok(())
 }

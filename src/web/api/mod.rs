@@ -2,9 +2,12 @@
 
 mod commands;
 mod files;
+mod groups;
+mod help_desk;
 mod jobs;
 mod nodes;
 mod output;
+mod own_account;
 mod people;
 mod shells;
 mod site;
@@ -51,6 +54,9 @@ fn described_routes() -> OpenApiRouter<Portal> {
     let subjects = [
         site::routes(),
         people::routes(),
+        help_desk::routes(),
+        groups::routes(),
+        own_account::routes(),
         jobs::routes(),
         commands::routes(),
         tasks::routes(),

@@ -1,21 +1,26 @@
 //! The pages. `docs/pages.md` says how one is put together.
 
+mod account;
 mod assets;
 mod dashboard;
 mod events;
 mod files;
 mod form;
+mod groups;
 mod job;
 mod job_commands;
 mod job_form;
 mod jobs;
 mod new_job;
 mod nodes;
+mod recovery;
 mod settings;
 mod shell;
 mod show;
 mod sign_in;
 mod tokens;
+mod user;
+mod users;
 mod viewer;
 
 use axum::Router;
@@ -28,18 +33,23 @@ use crate::service::Error;
 
 pub fn router(portal: &Portal) -> Router<Portal> {
     Router::new()
+        .merge(account::routes())
         .merge(dashboard::routes())
         .merge(events::routes())
         .merge(files::routes())
+        .merge(groups::routes())
         .merge(job::routes())
         .merge(job_commands::routes())
         .merge(jobs::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())
+        .merge(recovery::routes())
         .merge(settings::routes())
         .merge(shell::routes())
         .merge(sign_in::routes())
         .merge(tokens::routes())
+        .merge(user::routes())
+        .merge(users::routes())
         .fallback(async |uri: Uri| Error::NotFound(format!("There is no page at {}.", shorten(uri.path(), 200))))
         .layer(from_fn_with_state(portal.clone(), viewer::explain_problems))
         .merge(assets::routes())

@@ -8,7 +8,9 @@ use axum::routing::get;
 use serde_json::json;
 
 use super::form::{Fields, exact_memory, filled, number, priority_choices};
+use super::show::Word;
 use super::viewer::Viewer;
+use crate::model::person::Role;
 use crate::model::priority::Priority;
 use crate::model::settings::Settings;
 use crate::model::units::{exact_duration, parse_duration, parse_memory};
@@ -50,6 +52,7 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("shell_unattended_seconds", json!(required("shell_unattended_seconds", parse_duration)?)),
         ("sign_in_idle_seconds", json!(required("sign_in_idle_seconds", parse_duration)?)),
         ("sign_in_limit_seconds", json!(required("sign_in_limit_seconds", parse_duration)?)),
+        ("second_factor_roles", json!(fields.each("second_factor_roles", str::parse::<Role>)?)),
     ];
     let changes = changes.into_iter().map(|(name, value)| (name.into(), value)).collect();
     portal.service.change_settings(&caller, changes).await.map(|_| "The settings are saved.")

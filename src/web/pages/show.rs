@@ -9,8 +9,10 @@ use crate::model::attempt::AttemptState;
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeRole, NodeState};
+use crate::model::person::{ObstacleKind, Role, Source};
 use crate::model::priority::Priority;
 use crate::model::units;
+use crate::service::people::import::RowVerdict;
 
 pub trait Word: Display {
     /// `Above normal` for `above_normal`.
@@ -26,7 +28,32 @@ impl Word for JobState {}
 impl Word for Signal {}
 impl Word for NodeRole {}
 impl Word for NodeState {}
+impl Word for ObstacleKind {}
 impl Word for Priority {}
+impl Word for RowVerdict {}
+
+impl Word for Role {
+    fn word(&self) -> String {
+        match self {
+            Self::User => "User",
+            Self::Operator => "Operator",
+            Self::Helpdesk => "Help desk",
+            Self::Admin => "Administrator",
+        }
+        .into()
+    }
+}
+
+impl Word for Source {
+    fn word(&self) -> String {
+        match self {
+            Self::Local => "The portal",
+            Self::Directory => "The directory",
+            Self::Oidc => "Single sign-on",
+        }
+        .into()
+    }
+}
 
 impl Word for Health {
     fn word(&self) -> String {
@@ -94,6 +121,32 @@ impl Tag for Health {
         if *self == Self::Ok { GOOD } else { BAD }
     }
 }
+
+impl Tag for ObstacleKind {
+    fn look(&self) -> (&'static str, &'static str) {
+        if matches!(self, Self::MustChangePassword | Self::PasswordExpired | Self::NoPassword) { WAITING } else { BAD }
+    }
+}
+
+impl Tag for RowVerdict {
+    fn look(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::New => GOOD,
+            Self::Exists => OFF,
+            Self::Refused => BAD,
+        }
+    }
+}
+
+pub trait QrCode: AsRef<[u8]> {
+    /// Empty for a text that is too long for one.
+    fn qr_code(&self) -> Safe<String> {
+        let drawn = qrcode::QrCode::new(self).map(|code| code.render::<qrcode::render::svg::Color>().build());
+        Safe(drawn.ok().and_then(|file| Some(file.split_once("?>")?.1.into())).unwrap_or_default())
+    }
+}
+
+impl QrCode for String {}
 
 pub trait Moment {
     /// The browser rewrites it in the viewer's zone.

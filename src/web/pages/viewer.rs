@@ -11,6 +11,7 @@ use http::request::Parts;
 use http::{Method, StatusCode, Uri, header};
 
 use super::form::{Choice, choices};
+use super::show::Word;
 use super::sign_in::Outside;
 use crate::model::cluster::{Cluster, Feature};
 use crate::model::person::Role;
@@ -40,13 +41,21 @@ const MENU: &[(&str, &[MenuEntry])] = &[
         ],
     ),
     ("Cluster", &[entry("Nodes", "/nodes", Action::ViewCluster)]),
-    ("Manage", &[entry("Settings", "/settings", Action::ChangeSettings)]),
+    (
+        "Manage",
+        &[
+            entry("Users", "/users", Action::ViewPeople),
+            entry("Groups", "/groups", Action::ViewPeople),
+            entry("Settings", "/settings", Action::ChangeSettings),
+        ],
+    ),
 ];
 
 pub struct Viewer {
     pub caller: Caller,
     pub clusters: Vec<Cluster>,
     uri: Uri,
+    has_directory: bool,
 }
 
 impl FromRequestParts<Portal> for Viewer {
@@ -54,14 +63,16 @@ impl FromRequestParts<Portal> for Viewer {
 
     async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
         let caller = Caller::from_request_parts(parts, portal).await?;
-        Ok(Self { clusters: portal.service.clusters(&caller)?, caller, uri: parts.uri.clone() })
+        let has_directory = portal.service.has_directory();
+        Ok(Self { clusters: portal.service.clusters(&caller)?, caller, uri: parts.uri.clone(), has_directory })
     }
 }
 
 impl Viewer {
     /// The sections that have something for them.
     pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
-        let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(|it| self.caller.may(it.needs)).collect();
+        let is_offered = |it: &&MenuEntry| self.caller.may(it.needs) && (it.path != "/groups" || self.has_directory);
+        let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(is_offered).collect();
         let sections = MENU.iter().map(|(heading, entries)| (*heading, allowed(entries)));
         sections.filter(|(_, entries): &(_, Vec<_>)| !entries.is_empty()).collect()
     }
@@ -72,13 +83,12 @@ impl Viewer {
         self.uri.path().split('/').nth(depth) == entry.strip_prefix('/')
     }
 
-    pub fn role(&self) -> &'static str {
-        match self.caller.person.roles.iter().max() {
-            Some(Role::Admin) => "Administrator",
-            Some(Role::Helpdesk) => "Help desk",
-            Some(Role::Operator) => "Operator",
-            Some(Role::User) | None => "User",
-        }
+    pub fn is_at(&self, path: &str) -> bool {
+        self.uri.path() == path
+    }
+
+    pub fn role(&self) -> String {
+        self.caller.person.roles.iter().max().unwrap_or(&Role::User).word()
     }
 
     pub fn has_several_clusters(&self) -> bool {

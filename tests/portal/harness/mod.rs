@@ -11,6 +11,8 @@ mod agent;
 #[cfg(feature = "lab")]
 mod browser;
 mod client;
+#[cfg(feature = "lab")]
+mod directory;
 mod job;
 mod portal;
 mod sandbox;
@@ -19,9 +21,9 @@ mod shell;
 
 use std::time::{Duration, Instant};
 
-#[cfg(feature = "lab")]
-pub use self::browser::browse;
 pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*, setup::*, shell::*};
+#[cfg(feature = "lab")]
+pub use self::{browser::browse, directory::Directory};
 
 /// Long enough for two busy cores. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -94,28 +94,6 @@ impl Setup {
         self.config(&format!("database.url = '{}/{name}'", server.rsplit_once('/').unwrap().0))
     }
 
-    /// Sign-in through the lab's OpenLDAP, over LDAPS, with roles from its `hpc-` groups.
-    #[cfg(feature = "lab")]
-    pub fn ldap(self) -> Self {
-        use super::lab;
-        self.sandbox.write("ldap-ca.pem", std::fs::read(lab("LDAP_CA")).unwrap());
-        self.sandbox.write("ldap-password", lab("LDAP_SERVICE_PASSWORD") + "\n");
-        let (url, base, service) = (lab("LDAP_TLS_URL"), lab("LDAP_BASE"), lab("LDAP_SERVICE_DN"));
-        self.config(&format!(
-            "[directory]
-            url = '{url}'
-            ca_file = 'ldap-ca.pem'
-            base_dn = '{base}'
-            bind_dn = '{service}'
-            bind_password_file = 'ldap-password'
-            timeout = '60s'
-            [roles]
-            admin = ['hpc-admins']
-            helpdesk = ['hpc-helpdesk']
-            user = ['hpc-users']"
-        ))
-    }
-
     /// The command that starts the head, for a test that expects it to refuse.
     pub fn command(&self) -> Command {
         self.sandbox.write("head.toml", self.settings.to_string());

@@ -1,7 +1,7 @@
 //! Distinguished names (RFC 4514), read so that two spellings of one name compare equal.
 
 /// Attributes and values from the entry up to the root, unescaped and in lower case.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Dn(Vec<(String, String)>);
 
 impl Dn {
@@ -35,6 +35,35 @@ impl Dn {
     pub fn begins_with(&self, attribute: &str, value: &str) -> bool {
         self.0[0] == (attribute.to_lowercase(), value.trim().to_lowercase())
     }
+
+    /// The value of the entry's own part, if that is `attribute`.
+    pub fn own(&self, attribute: &str) -> Option<&str> {
+        self.0[0].0.eq_ignore_ascii_case(attribute).then_some(&self.0[0].1)
+    }
+
+    /// Whether the entry is somewhere below a container `cn=name`.
+    pub fn is_below(&self, name: &str) -> bool {
+        self.0[1..].iter().any(|(attribute, value)| attribute == "cn" && value == name)
+    }
+
+    /// `["example", "org"]` for a name that ends in `dc=example,dc=org`.
+    pub fn domain(&self) -> Vec<&str> {
+        let first = self.0.iter().rposition(|(attribute, _)| attribute != "dc").map_or(0, |other| other + 1);
+        self.0[first..].iter().map(|(_, value)| value.as_str()).collect()
+    }
+}
+
+/// The name of the entry above, as it is spelled.
+pub fn parent(dn: &str) -> Option<&str> {
+    let mut letters = dn.char_indices();
+    while let Some((at, letter)) = letters.next() {
+        match letter {
+            ',' => return Some(&dn[at + 1..]),
+            '\\' => _ = letters.next(),
+            _ => {}
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -64,7 +93,9 @@ mod tests {
 
         #[test]
         fn any_escaped_value_stays_one_value(value in r#"[ ,+=\\"<>;#*()a-fA-F0-9é한]{0,12}"#) {
-            let dn = Dn::parse(&format!("cn={},dc=test", ldap3::dn_escape(&value))).unwrap();
+            let text = format!("cn={},dc=test", ldap3::dn_escape(&value));
+            prop_assert_eq!(parent(&text), Some("dc=test"));
+            let dn = Dn::parse(&text).unwrap();
             prop_assert!(dn.begins_with("cn", &value));
             prop_assert_eq!(dn.0.len(), 2);
         }

@@ -1,16 +1,11 @@
-//! Sign-in through the lab's OpenLDAP, whose people and groups are listed in `tests/lab/ldap-lab`.
-//! All tests share the server, so each changes only entries that no other uses.
+//! Sign-in through real directories, whose people and groups are listed in the scripts of `tests/lab/`.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::*;
-
-const ME: &str = "/api/v1/me";
+use super::*;
 
 async fn try_sign_in(portal: &Portal, name: &str) -> Reply {
     portal.anonymous.try_sign_in(name, &lab("LDAP_USER_PASSWORD")).await
@@ -25,10 +20,7 @@ async fn person(portal: &Portal, name: &str) -> Value {
 }
 
 async fn modify(ldif: &str) {
-    let mut command = Command::new("ldapmodify");
-    command.args(["-x", "-H", &lab("LDAP_TLS_URL"), "-D", &lab("LDAP_ROOT_DN"), "-w", &lab("LDAP_ROOT_PASSWORD")]);
-    command.env("LDAPTLS_CACERT", lab("LDAP_CA"));
-    run(command, ldif).await.ok();
+    Directory::OpenLdap.tool("ldapmodify", &[], ldif).await;
 }
 
 /// The way to the directory, which counts connections and can be cut.
@@ -70,7 +62,7 @@ async fn people_sign_in_over_ldaps_and_over_starttls_with_the_roles_of_their_gro
         assert_eq!(person(&portal, "admin1").await["roles"], json!(["user", "admin"]));
         assert_eq!(person(&portal, "helpdesk1").await["roles"], json!(["user", "helpdesk"]));
         assert_contains(&try_sign_in(&portal, "outsider1").await.expect(403), "no directory group");
-        portal.admin.get("/api/v1/users/outsider1").await.expect(404);
+        assert!(portal.admin.list("/api/v1/users?q=outsider1").await.is_empty());
     }
 }
 
@@ -81,7 +73,7 @@ async fn groups_of_every_kind_give_roles() {
         "[roles]
         admin = ['CN=HPC-Admins, {of_names}', 'cn=removed,{of_names}']
         operator = ['posix-only', 'cn=hpc-helpdesk,{posix}']
-        helpdesk = ['unique (R&D)']
+        helpdesk = ['unique (R&D)', 'outer']
         user = ['staff']"
     );
     let portal = Portal::serve().ldap().config(&roles).start().await;
@@ -90,6 +82,8 @@ async fn groups_of_every_kind_give_roles() {
         ("userfive", &["user", "operator"]),
         ("helpdesk1", &["user", "operator"]),
         ("user3", &["user", "helpdesk"]),
+        // Through a group within it, which holds it in turn.
+        ("user.four", &["user", "helpdesk"]),
         // Through the primary group alone.
         ("outsider1", &["user"]),
     ] {
@@ -104,13 +98,16 @@ async fn a_name_is_spelled_as_the_directory_has_it_and_is_never_a_pattern() {
         ("user3", "user3", "Thrée, Usér"),
         (" User.Four ", "user.four", "User Four"),
         ("USERFIVE", "UserFive", "User Five"),
-        ("userfive", "UserFive", "User Five"),
+        ("userfive@Example.TEST", "UserFive", "User Five"),
+        ("EXAMPLE\\userfive", "UserFive", "User Five"),
     ] {
         let person = person(&portal, typed).await;
         assert_eq!([&person["name"], &person["account"], &person["display_name"]], [name, name, display_name]);
     }
     assert_eq!(portal.admin.list("/api/v1/users?q=five").await.len(), 1);
-    for typed in ["*", "admin*", "admin1)(uid=*", "admin\\31", "admin1\0", "ａdmin1", "(", "\\", "관리자"] {
+    for typed in
+        ["*", "admin*", "admin1)(uid=*", "admin\\31", "admin1\0", "ａdmin1", "(", "\\", "관리자", "user2@other.test"]
+    {
         assert_contains(&try_sign_in(&portal, typed).await.expect(401), "password is wrong");
     }
 }
@@ -207,8 +204,110 @@ async fn a_local_account_and_a_directory_entry_never_become_each_other() {
 
     sign_in(&portal, "user1").await;
     portal.admin.post("/api/v1/users", json!({"name": "USER1", "local": true})).await.expect(409);
-    let change = async |change| portal.admin.send(Method::PATCH, "/api/v1/users/user1", change).await;
-    assert_contains(&change(json!({"password": PASSWORD})).await.expect(409), "comes from the directory");
-    change(json!({"disabled": true})).await.ok();
-    assert_contains(&try_sign_in(&portal, "user1").await.expect(403), "disabled");
+    assert_contains(&change(&portal, "user1", json!({"account": "user2"})).await.expect(422), "cannot be set here");
+    assert_contains(&try_sign_in(&portal, "admin1@example.test").await.expect(403), "A local account is named admin1");
+}
+
+#[tokio::test]
+async fn in_active_directory_every_spelling_is_one_person_and_nested_and_primary_groups_count() {
+    // Groups are outside this base, and searches of the whole domain return referrals.
+    let base = format!("directory.base_dn = '{}'", Directory::Ad.var("PEOPLE"));
+    let portal = Portal::serve().directory(Directory::Ad).config(&base).start().await;
+    for typed in
+        ["userfive", "lab\\USERFIVE", "UserFive@AD.example.test", "ad.example.test\\userfive", "Five@example.test"]
+    {
+        let person = person(&portal, typed).await;
+        assert_eq!([&person["name"], &person["account"]], ["UserFive"; 2], "{typed}");
+    }
+    assert_eq!(portal.admin.list("/api/v1/users?q=five").await.len(), 1);
+    for name in ["user2", "primary1", "user3"] {
+        assert_eq!(person(&portal, name).await["roles"], json!(["user"]), "{name}");
+    }
+    assert_eq!(person(&portal, "admin1").await["roles"], json!(["user", "admin"]));
+    for typed in ["OTHER\\user2", "user2@other.test", "user*", "LAB\\", "DC1$", "*\\user2"] {
+        assert_contains(&try_sign_in(&portal, typed).await.expect(401), "password is wrong");
+    }
+    for (name, cause) in
+        [("outsider1", "no directory group"), ("lapsed1", "account has expired"), ("expired1", "password has expired")]
+    {
+        assert_contains(&try_sign_in(&portal, name).await.expect(403), cause);
+    }
+    for typed in ["nobody1", "LAB\\nobody1"].repeat(5) {
+        try_sign_in(&portal, typed).await.expect(401);
+    }
+    try_sign_in(&portal, "nobody1@ad.example.test").await.expect(429);
+}
+
+#[tokio::test]
+async fn a_tree_shaped_like_freeipas_needs_no_further_setting() {
+    let portal =
+        Portal::serve().directory(Directory::Oracle).config("directory.base_dn = 'dc=ipa,dc=test'").start().await;
+    assert_eq!(person(&portal, "user1@IPA.TEST").await["roles"], json!(["user"]));
+    assert_eq!(found(&portal.admin, "q=user1").await, ["user1"]);
+    assert_contains(&try_sign_in(&portal, "disabled1").await.expect(403), "disabled");
+    assert_contains(&try_sign_in(&portal, "expired1").await.expect(403), "Choose a new password");
+}
+
+#[tokio::test]
+async fn the_next_server_takes_over_from_one_that_is_down_or_silent_and_stays_the_first_choice() {
+    let setup = Portal::serve().ldap();
+    let (silent, down) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), setup.sandbox.free_address());
+    let urls = [format!("ldaps://{down}"), format!("ldaps://{}", silent.local_addr().unwrap()), lab("LDAP_TLS_URL")];
+    let portal = setup.config(&format!("[directory]\nurl = {urls:?}\ntimeout = '5s'")).start().await;
+    for name in ["user1", "user2"] {
+        person(&portal, name).await;
+    }
+    assert_eq!(portal.head.log().matches("did not answer within 5s").count(), 1, "{}", portal.head.log());
+    assert_contains(&portal.head.log(), "it is down");
+}
+
+#[tokio::test]
+async fn losing_a_group_closes_an_open_shell() {
+    let (portal, directory) =
+        (Portal::serve().ldap().config("directory.recheck_after = '1s'").start().await, Directory::OpenLdap);
+    let _agent = portal.add_node_with_nss(directory).await;
+    portal.admin.send(Method::PATCH, &cluster("/nodes/cn01"), json!({"roles": ["login"]})).await.ok();
+    portal.add_to_directory("typist1").await;
+    let mut shell = portal.anonymous.sign_in("typist1", PASSWORD).await.shell(json!({})).await;
+    let pid = shell.pid().await;
+    directory.modify(&format!("cn=hpc-users,{}", lab("LDAP_POSIX_GROUPS")), "delete", "memberUid", "typist1").await;
+    directory
+        .modify(&format!("cn=hpc-users,{}", lab("LDAP_GROUPS")), "delete", "member", &directory.dn("typist1"))
+        .await;
+    shell.closing().await;
+    until("the shell's process has gone", async || !is_alive(pid)).await;
+}
+
+#[tokio::test]
+async fn the_check_names_the_step_that_fails() {
+    let check = async |directory, settings: &str, user, password| {
+        let setup = Portal::serve().directory(directory).config(settings);
+        setup.sandbox.write("other-password", "mistaken");
+        // This writes the settings.
+        setup.command();
+        run(
+            setup.sandbox.nodehouse(&["directory", "check", user, "--config", "head.toml", "--password-stdin"]),
+            password,
+        )
+        .await
+    };
+    let (right, ldap) = (lab("LDAP_USER_PASSWORD"), Directory::OpenLdap);
+    let passed = check(Directory::Ad, "", "LAB\\user2", &right).await.ok();
+    for detail in ["people as cn=NAME,OU=People", "hpc-physics, hpc-users", "check their password: accepted"] {
+        assert_contains(&passed, detail);
+    }
+    for (settings, user, password, step) in [
+        (format!("directory.url = '{}'", lab("LDAP_URL").replace("ldap:", "ldaps:")), "user1", &*right, "connect to"),
+        ("directory.bind_password_file = 'other-password'".into(), "user1", &right, "bind at"),
+        ("directory.base_dn = 'dc=elsewhere'".into(), "user1", &right, "find people under"),
+        ("directory.kind = 'ad'".into(), "user1", &right, "find people under"),
+        ("roles.operator = ['typo']".into(), "user1", &right, "find the group typo of roles.operator"),
+        ("directory.new.people_dn = 'ou=absent'".into(), "user1", &right, "find where new entries go"),
+        (String::new(), "nobody1", &right, "find nobody1"),
+        (String::new(), "outsider1", &right, "give them roles"),
+        (String::new(), "expired1", &right, "read their state"),
+        (String::new(), "UserFive", "mistaken", "check their password"),
+    ] {
+        assert_contains(&check(ldap, &settings, user, password).await.refused(), &format!("could not {step}"));
+    }
 }
