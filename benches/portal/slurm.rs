@@ -15,13 +15,16 @@ use crate::measure::{Target, median, memory_mb, report};
 
 const SETTINGS: &str = "MaxJobCount=200000\nSlurmctldDebug=error\nMessageTimeout=60";
 
-/// Adds jobs that stay queued. Each has a row of its own in `squeue`, and in the portal.
-async fn enqueue(slurm: &Slurm, count: u32) {
-    let submit = format!("seq {count} | xargs -P 4 -I @ sbatch --quiet --hold --export=NONE -J job@ --wrap true");
+/// Adds jobs that stay queued, each with a row of its own in `squeue` and in the portal. Several to a call of `sbatch`
+/// are the parts of a heterogeneous job, which are far quicker to submit.
+async fn enqueue(slurm: &Slurm, count: u32, to_a_call: u32) {
+    let (calls, parts) = (count / to_a_call, ": --ntasks=1 ".repeat(to_a_call as usize - 1));
+    let submit =
+        format!("seq {calls} | xargs -P 4 -I @ sbatch --quiet --hold --export=NONE -J job@ {parts} --wrap true");
     let mut bash = tokio::process::Command::new("bash");
     assert!(
         bash.args(["-c", &submit])
-            .env("PATH", slurm.path())
+            .env("SLURM_CONF", slurm.sandbox.path("slurm.conf"))
             .current_dir(slurm.work())
             .status()
             .await
@@ -50,7 +53,7 @@ async fn median_time(rounds: usize, mut work: impl AsyncFnMut()) -> f64 {
 /// A page of the job list beside plain `squeue`, with 10,000 jobs queued.
 pub async fn list() {
     let slurm = Slurm::start(SETTINGS).await;
-    enqueue(&slurm, 10_000).await;
+    enqueue(&slurm, 10_000, 1).await;
     let (portal, _agent) = connect(Portal::serve().config(&slurm.entry("5s"))).await;
     until_listed(&portal, 10_000).await;
     let user = portal.add_user("user1", &["user"], Some(&me())).await;
@@ -74,7 +77,7 @@ async fn tab(client: &Client, page: &str) {
 /// Slurm's commands in a minute with one tab open, and with 200.
 pub async fn tabs() {
     let slurm = Slurm::start(SETTINGS).await;
-    enqueue(&slurm, 1000).await;
+    enqueue(&slurm, 1000, 100).await;
     let (portal, _agent) = connect(Portal::serve().config(&slurm.entry("1s"))).await;
     let user = portal.add_user("user1", &["user"], Some(&me())).await;
     let mut calls = Vec::new();
@@ -91,11 +94,11 @@ pub async fn tabs() {
 
 /// The processor time that head, agent and worker spend on one poll, at 10,000 queued jobs and at 100,000.
 pub async fn poller() {
-    const POLLS: u32 = 10;
+    const POLLS: u32 = 6;
     let slurm = Slurm::start(SETTINGS).await;
     let mut costs = Vec::new();
     for (more, count) in [(10_000, 10_000), (90_000, 100_000)] {
-        enqueue(&slurm, more).await;
+        enqueue(&slurm, more, 100).await;
         let began = Instant::now();
         let (portal, _agent) = connect(Portal::serve().config(&slurm.entry("1s"))).await;
         until_listed(&portal, count).await;

@@ -60,7 +60,7 @@ await browse(async (page, open) => {
   await page.getByLabel('GPUs').fill('1');
   await page.getByLabel('Time limit').fill('10 min');
   await press(page, 'Submit');
-  await see(page.locator('#cause'), 'Slurm expects it to start');
+  await see(page.locator('#cause'), 'Expected start:');
   await check(page, 'slurm-waiting');
   await page.goto('/jobs/new?command=hostname');
   await press(page, 'On small');

@@ -129,7 +129,8 @@ impl Nodes {
             let essence = |it: &Node| {
                 serde_json::to_string(&Node { reading: old.reading, seen_at: old.seen_at, ..it.clone() }).ok()
             };
-            essence(old) != essence(new) || new.seen_at >= old.seen_at + READING_PERIOD
+            let is_first_reading = old.reading == Reading::default() && new.reading != old.reading;
+            essence(old) != essence(new) || is_first_reading || new.seen_at >= old.seen_at + READING_PERIOD
         };
         changes.nodes = nodes.into_iter().filter(is_news).collect();
         changes.node_use = changes.nodes.iter().map(|it| (it.key, it.cores_in_use, it.memory_in_use_mb)).collect();
