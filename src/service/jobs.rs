@@ -220,7 +220,7 @@ impl Service {
     /// A job that the site hides from the caller does not exist for them.
     pub(super) async fn find_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
         let cluster = self.cluster(cluster)?.name.as_str();
-        let is_open = self.sight(caller).is_none_or(|sight| sight.open_clusters.contains(&cluster));
+        let is_open = self.sight(caller).is_none_or(|sight| !sight.hides(Some(cluster)));
         let job = self.store.job(cluster, id).await?.filter(|job| is_open || job.belongs_to(&caller.person));
         job.ok_or_else(|| Error::NotFound(format!("Cluster {cluster} has no job {id}.")))
     }

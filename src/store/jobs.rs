@@ -73,6 +73,13 @@ pub struct Sight<'a> {
     pub open_clusters: Vec<&'a str>,
 }
 
+impl Sight<'_> {
+    /// Whether it hides others' jobs of this cluster or, with none, of any.
+    pub fn hides(&self, cluster: Option<&str>) -> bool {
+        cluster.is_none_or(|cluster| !self.open_clusters.contains(&cluster))
+    }
+}
+
 pub(super) fn belongs_to(owner: Option<PersonKey>, account: &str) -> String {
     owner.map_or_else(|| format!("@{account}"), |key| key.to_string())
 }
@@ -82,10 +89,11 @@ fn is_of(person: &Person) -> Sql {
     sql!("belongs_to IN (?, ?)", belongs_to(Some(person.key), ""), account)
 }
 
-fn within(sight: Option<&Sight>) -> Sql {
-    let Some(Sight { person, open_clusters }) = sight else { return sql!("") };
+fn within(sight: Option<&Sight>, cluster: Option<&str>) -> Sql {
+    let Some(Sight { person, open_clusters }) = sight.filter(|sight| sight.hides(cluster)) else { return sql!("") };
+    let open = open_clusters.iter().filter(|_| cluster.is_none());
     let own = sql!("AND (").then(is_of(person));
-    open_clusters.iter().fold(own, |seen, cluster| seen.then(sql!("OR cluster = ?", cluster))).then(sql!(")"))
+    open.fold(own, |seen, cluster| seen.then(sql!("OR cluster = ?", cluster))).then(sql!(")"))
 }
 
 impl Store {
@@ -97,9 +105,12 @@ impl Store {
         filter: &JobFilter,
         paging: &Paging,
     ) -> Result<Page<Job>> {
+        let is_narrow =
+            filter.owner.is_some() || filter.active == Some(true) || sight.is_some_and(|it| it.hides(cluster));
+        // Left to itself, SQLite would walk the cluster's whole history to find a few jobs.
         let mut found = sql!("SELECT * FROM jobs WHERE 1 = 1")
-            .and("cluster = ?", cluster)
-            .then(within(sight))
+            .and(if is_narrow { "cluster || '' = ?" } else { "cluster = ?" }, cluster)
+            .then(within(sight, cluster))
             .and("state = ?", filter.state)
             .and("project = ?", filter.project.as_ref())
             .and(
@@ -176,7 +187,7 @@ impl Store {
     pub async fn count_jobs(&self, cluster: Option<&str>, sight: Option<&Sight<'_>>, state: JobState) -> Result<u64> {
         sql!("SELECT COUNT(*) AS it FROM jobs WHERE state = ?", state)
             .and("cluster = ?", cluster)
-            .then(within(sight))
+            .then(within(sight, cluster))
             .single(self.readers())
             .await
     }

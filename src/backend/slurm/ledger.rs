@@ -156,7 +156,7 @@ impl Ledger {
     ) -> Result<Vec<(String, Vec<i64>)>> {
         self.begin().await?;
         let mut by_id = BTreeMap::<i64, Vec<Row>>::new();
-        rows.into_iter().for_each(|row| by_id.entry(row.id).or_default().push(row));
+        rows.into_iter().for_each(|row| by_id.entry(row.id).or_insert_with(|| Vec::with_capacity(1)).push(row));
         let (mut changes, mut touched) = (Changes::default(), BTreeSet::new());
         let found =
             if only.is_none() { self.find_submissions(&mut by_id, &mut changes, &mut touched) } else { Vec::new() };
