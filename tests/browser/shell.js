@@ -48,7 +48,10 @@ async function basics(page) {
 }
 
 async function clickOn(page, text, clickCount = 1) {
-  const { x, y, height } = await screen(page).getByText(text).last().boundingBox();
+  let box;
+  // A row that is drawn anew between being found and being measured has none.
+  while (!box) box = await screen(page).getByText(text).last().boundingBox();
+  const { x, y, height } = box;
   // xterm.js looks for links only when the pointer comes to another row.
   await page.mouse.move(x + 12, y + 5 * height);
   await page.mouse.move(x + 12, y + height / 2, { steps: 3 });
