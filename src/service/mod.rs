@@ -52,6 +52,7 @@ pub struct Service {
     agent_addresses: Vec<String>,
     failures: throttle::Throttle,
     looked_up: people::LookUps,
+    former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.
     numbering: tokio::sync::Mutex<()>,
     /// Held, so that no second head uses the data folder.

@@ -79,6 +79,7 @@ impl Service {
             agent_addresses,
             failures,
             looked_up,
+            former_passwords: Default::default(),
             numbering,
             _lock: lock,
         });

@@ -21,6 +21,8 @@ pub enum Subject {
     Address(IpAddr),
     /// Mails to one person, whose name must not be blocked by them.
     Mailbox(PersonKey),
+    /// Requests for such mails from one address, which must not block its sign-ins.
+    Asker(Box<Subject>),
 }
 
 impl Subject {
@@ -42,6 +44,7 @@ impl Subject {
             Self::Account(_) => FAILURES_PER_ACCOUNT,
             Self::Address(_) => FAILURES_PER_ADDRESS,
             Self::Mailbox(_) => MAILS_PER_PERSON,
+            Self::Asker(address) => address.allowance(),
         }
     }
 }

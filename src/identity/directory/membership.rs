@@ -70,7 +70,7 @@ impl Connection<'_> {
             let wanted = ["cn", "sAMAccountName", "objectSid", "memberOf"];
             let found = self.search(self.directory.group_base(), &format!("(|{batch})"), &wanted, MAX_GROUPS).await?;
             if found.is_partial || held.len() > MAX_GROUPS {
-                return Err(self.unavailable(&format!("{} is in more groups than can be listed", profile.name)));
+                return Err(super::Fault::Refused(format!("{} is in more groups than can be listed.", profile.name)));
             }
             for group in found.items.iter().filter(|it| !is_copy(it)) {
                 let Some(dn) = Dn::parse(group.dn()) else { continue };

@@ -125,7 +125,7 @@ impl Directory {
         !self.config.read_only && self.config.bind_dn.is_some()
     }
 
-    fn is_ad(&self) -> bool {
+    pub fn is_ad(&self) -> bool {
         self.config.kind == DirectoryKind::Ad
     }
 

@@ -6,7 +6,7 @@ use ldap3::controls::{Control, RawControl};
 use ldap3::exop::PasswordModify;
 
 use super::connection::{Connection, code, done, insert, remove, replace};
-use super::profile::{LOCKED_FOR_GOOD, LONG_AGO, Profile};
+use super::profile::{DAY_SECONDS, LOCKED_FOR_GOOD, LONG_AGO, Profile};
 use super::{Fault, Result, ad};
 use crate::model::Invalid;
 
@@ -109,6 +109,7 @@ impl Connection<'_> {
                 if person.record.has("pwdReset", "TRUE") {
                     self.modify(dn, vec![replace("pwdReset", "")]).await?;
                 }
+                self.note_change(person).await?;
             }
             // An expired password cannot bind, and OpenLDAP's default rules let nobody write their own.
             None => _ = self.set_password(person, new, false).await?,
@@ -127,7 +128,17 @@ impl Connection<'_> {
             changes.extend(temporary.then(|| replace("pwdLastSet", "0")));
             return self.judged(self.modify(dn, changes).await?).await.map(|()| true);
         }
-        self.set_ldap_password(dn, new, temporary).await
+        let is_demanded = self.set_ldap_password(dn, new, temporary).await?;
+        self.note_change(person).await.map(|()| is_demanded)
+    }
+
+    /// The server leaves this date to whoever changes the password.
+    async fn note_change(&self, person: &Profile) -> Result<()> {
+        if person.record.text("shadowLastChange").is_some() {
+            let today = jiff::Timestamp::now().as_second() / DAY_SECONDS;
+            self.modify(person.record.dn(), vec![replace("shadowLastChange", today.to_string())]).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn set_ldap_password(&self, dn: &str, new: &str, temporary: bool) -> Result<bool> {
@@ -168,6 +179,8 @@ impl Connection<'_> {
         if disabled {
             changes
                 .extend((!record.has("objectClass", "shadowAccount")).then(|| insert("objectClass", "shadowAccount")));
+            // The account's own end waits in a field that nothing else uses.
+            changes.extend(record.text("shadowExpire").map(|end| replace("shadowFlag", end)));
             changes.extend([replace("shadowExpire", LONG_AGO), replace("pwdAccountLockedTime", LOCKED_FOR_GOOD)]);
         } else {
             let marks =
@@ -175,6 +188,9 @@ impl Connection<'_> {
             changes.extend(
                 marks.iter().filter(|(name, value)| record.has(name, value)).map(|(name, _)| replace(name, "")),
             );
+            let own_end = record.text("shadowFlag").filter(|end| *end != "0" && record.has("shadowExpire", LONG_AGO));
+            changes
+                .extend(own_end.into_iter().flat_map(|end| [replace("shadowExpire", end), replace("shadowFlag", "")]));
         }
         let mut answer = self.modify(record.dn(), changes.clone()).await?;
         // A server without password policies knows no lock.

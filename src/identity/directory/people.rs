@@ -54,11 +54,12 @@ impl Connection<'_> {
         let found = self.search(&directory.config.base_dn, &filter, &directory.profile_attributes(), 4).await?;
         let mut found: Vec<_> = found.items.into_iter().filter(|record| !is_copy(record)).collect();
         if let [one, other, ..] = &found[..] {
-            return Err(self.unavailable(&format!(
-                "two entries have the login {typed:?}: {} and {}; narrow directory.base_dn or directory.user_filter",
-                one.dn(),
-                other.dn()
-            )));
+            let (one, other) = (one.dn(), other.dn());
+            tracing::error!(
+                "two entries have the login {typed:?}: {one} and {other}; narrow directory.base_dn or directory.user_filter"
+            );
+            let why = format!("Two entries of the directory have the login {typed}. The head's log names them.");
+            return Err(super::Fault::Refused(why));
         }
         let Some(record) = found.pop() else { return Ok(None) };
         let unreadable = self.unavailable(&format!("it does not let the portal read {attribute} of {}", record.dn()));

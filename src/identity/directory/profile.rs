@@ -18,7 +18,7 @@ pub(super) const LONG_AGO: &str = "1";
 
 const COMMON: &str = "objectClass cn displayName mail uidNumber gidNumber loginShell memberOf";
 const OF_LDAP: &str = "entryUUID nsUniqueId homeDirectory pwdAccountLockedTime pwdChangedTime pwdReset \
-    pwdPolicySubentry shadowExpire nsAccountLock krbPasswordExpiration krbPrincipalExpiration";
+    pwdPolicySubentry shadowExpire shadowFlag shadowLastChange shadowMax nsAccountLock krbPasswordExpiration krbPrincipalExpiration";
 const OF_AD: &str = "objectGUID objectSid primaryGroupID adminCount userPrincipalName unixHomeDirectory pwdLastSet \
     userAccountControl accountExpires msDS-User-Account-Control-Computed msDS-UserPasswordExpiryTimeComputed";
 
@@ -132,15 +132,21 @@ fn standing_in_ldap(person: &Record, policies: &Policies) -> Standing {
     let end_of = |start, span| time(start)?.checked_add(policies.span(person, span)?).ok();
     let is_locked_for_good = person.has("pwdAccountLockedTime", LOCKED_FOR_GOOD);
     let lock_has_ended = end_of("pwdAccountLockedTime", "pwdLockoutDuration").is_some_and(|end| end <= now);
-    let last_day = person.number::<i32>("shadowExpire").filter(|day| *day > 1);
-    let shadow_end = last_day.and_then(|day| Timestamp::from_second(i64::from(day) * DAY_SECONDS).ok());
+    let days = |attribute, least| person.number::<i32>(attribute).filter(|days| *days >= least).map(i64::from);
+    let date = |day| Timestamp::from_second(day * DAY_SECONDS).ok();
+    let shadow_end = days("shadowExpire", 2).and_then(date);
+    // 99999 is the customary "never".
+    let longest = days("shadowMax", 1).filter(|days| *days < 99_999);
+    let aged_at = days("shadowLastChange", 1).zip(longest).and_then(|(changed, longest)| date(changed + longest));
+    let unenforced_end = time("krbPasswordExpiration").or(aged_at);
     Standing {
         locked: person.text("pwdAccountLockedTime").is_some() && !is_locked_for_good && !lock_has_ended,
         disabled: is_locked_for_good || person.has("shadowExpire", LONG_AGO) || person.has("nsAccountLock", "TRUE"),
-        // FreeIPA's server accepts an expired password, and leaves the rest to its clients.
+        // The server itself heeds neither Kerberos's fields nor the shadow ones, and leaves them to its clients.
         must_change_password: person.has("pwdReset", "TRUE")
-            || time("krbPasswordExpiration").is_some_and(|end| end <= now),
-        password_expires_at: time("krbPasswordExpiration").or(end_of("pwdChangedTime", "pwdMaxAge")),
+            || person.has("shadowLastChange", "0")
+            || unenforced_end.is_some_and(|end| end <= now),
+        password_expires_at: unenforced_end.or(end_of("pwdChangedTime", "pwdMaxAge")),
         account_expires_at: time("krbPrincipalExpiration").or(shadow_end),
     }
 }

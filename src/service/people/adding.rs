@@ -14,6 +14,9 @@ use crate::service::{Action, Caller, Error, Result, Service};
 /// The site value that holds the highest uid or gid that was ever given out or deleted.
 const LAST_NUMBER: &str = "last_posix_id";
 const MAX_GROUPS: usize = 50;
+/// Nodes commonly have these themselves, with rights that a newcomer of the same name would get.
+const RESERVED_NAMES: &str =
+    "root nobody daemon bin sys adm sudo wheel docker slurm munge ubuntu debian opc ec2-user rocky";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -200,6 +203,9 @@ impl Service {
 
 /// What every Linux tool takes for the name of an account or a group.
 pub(super) fn check_posix_name(name: &str) -> Result<(), Invalid> {
+    if RESERVED_NAMES.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(name)) {
+        return Err(Invalid::new("name", format!("Nodes have an account or a group of their own named {name}.")));
+    }
     let fits = name.len() <= 32
         && name.starts_with(|letter: char| letter.is_ascii_alphabetic() || letter == '_')
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));

@@ -61,7 +61,7 @@ impl Service {
     pub async fn diagnose(&self, caller: &Caller, name: &str) -> Result<Diagnosis> {
         caller.permit(Action::ViewPeople)?;
         let known = self.find_person(name).await?;
-        let Known { person, particulars, entry } = &known;
+        let Known { person, particulars, entry, .. } = &known;
         let (profile, all) = (entry.as_ref().map(|it| &it.profile), Paging::default());
         let sign_ins = self.store.credentials(CredentialKind::SignIn, person.key, &all).await?.items;
         let owned = JobFilter { owner: Some(person.name.clone()), ..Default::default() };

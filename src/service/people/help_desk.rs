@@ -140,7 +140,15 @@ impl Service {
         let ticket = case.ticket.as_deref().and_then(super::stated);
         ticket.iter().try_for_each(|ticket| check_label("ticket", ticket))?;
         let ticket = ticket.map(|ticket| format!(" (ticket {ticket})")).unwrap_or_default();
-        let known = self.find_person(name).await?;
+        // An administrator must be able to shut someone out while the directory cannot say who they are.
+        let needs_no_directory =
+            caller.may(Action::ChangePerson) && matches!(action, Action::EndSignIns | Action::Suspend);
+        let known = match (self.find_person(name).await, self.store.person(name).await?) {
+            (Err(Error::Unavailable(_) | Error::Conflict(_)), Some(person)) if needs_no_directory => {
+                self.known_as(person, None).await?
+            }
+            (known, _) => known?,
+        };
         if let Err(refusal) = check_reach(caller, &known) {
             self.audit(permit.audit(format!("Refused{ticket}: {refusal}"))).await?;
             return Err(refusal);

@@ -8,6 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::adding::NewPerson;
 use crate::formats::roster::{self, Row};
+use crate::model::person::Role;
 use crate::model::{Invalid, words};
 use crate::service::{Action, Caller, Error, Result, Service};
 
@@ -33,7 +34,7 @@ pub struct ImportPreview {
 pub struct ImportRow {
     pub line: u64,
     pub verdict: RowVerdict,
-    /// Why it is not `new`.
+    /// Why it is not `new`, or which role a new person gets.
     pub message: String,
     /// To be sent to `POST /users`.
     pub person: NewPerson,
@@ -67,8 +68,17 @@ impl Service {
                 _ => self.check_new_person(connection.as_ref(), &person).await,
             };
             let (verdict, message) = match checked {
-                Ok(_) => (RowVerdict::New, String::new()),
-                Err(Error::Conflict(message)) => (RowVerdict::Exists, message),
+                Ok(groups) => {
+                    let given = connection
+                        .iter()
+                        .flat_map(|it| groups.iter().flat_map(|group| it.directory.roles_of_group(group)));
+                    let highest = given.chain(person.roles.iter().copied()).max().filter(|role| *role != Role::User);
+                    (RowVerdict::New, highest.map(|role| format!("They get the {role} role.")).unwrap_or_default())
+                }
+                Err(Error::Conflict(message)) if person.groups.is_empty() => (RowVerdict::Exists, message),
+                Err(Error::Conflict(message)) => {
+                    (RowVerdict::Exists, format!("{message} The import adds them to no group."))
+                }
                 Err(Error::Invalid(invalid)) => (RowVerdict::Refused, invalid.message),
                 Err(fault) => return Err(fault),
             };
@@ -78,7 +88,7 @@ impl Service {
     }
 }
 
-fn newcomer(row: &Row, roles: Vec<crate::model::person::Role>, options: &ImportOptions) -> NewPerson {
+fn newcomer(row: &Row, roles: Vec<Role>, options: &ImportOptions) -> NewPerson {
     NewPerson {
         name: row.login.clone(),
         display_name: row.full_name.clone(),

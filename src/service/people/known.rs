@@ -21,6 +21,8 @@ pub struct Known {
     pub person: Person,
     pub particulars: Particulars,
     pub entry: Option<Entry>,
+    /// Of the directory's person whose OS account this one has.
+    pub borrowed_protection: Option<String>,
 }
 
 impl Known {
@@ -36,9 +38,15 @@ impl Known {
     pub fn protection(&self) -> Option<String> {
         // The entry has the roles also of someone who is disabled.
         let roles = self.entry.as_ref().map_or(&self.person.roles, |entry| &entry.roles);
-        let role = roles.iter().max().filter(|role| **role != Role::User).map(|role| format!("holds the {role} role"));
-        role.or_else(|| self.entry.as_ref()?.protection.clone())
+        // Not everyone in a directory is ours to reset, and a provider that has gone quiet may have said "admin".
+        let stranger = roles.is_empty().then(|| "has no role in this portal at present".into());
+        protection_of(roles, self.entry.as_ref()).or(self.borrowed_protection.clone()).or(stranger)
     }
+}
+
+fn protection_of(roles: &[Role], entry: Option<&Entry>) -> Option<String> {
+    let role = roles.iter().max().filter(|role| **role != Role::User).map(|role| format!("holds the {role} role"));
+    role.or_else(|| entry?.protection.clone())
 }
 
 /// What the directory says, with what the portal adds.
@@ -80,7 +88,21 @@ impl Service {
             (None, Some(stored)) => stored,
             (None, None) => return Ok(None),
         };
-        Ok(Some(Known { particulars: self.store.particulars(person.key).await?, person, entry }))
+        self.known_as(person, entry).await.map(Some)
+    }
+
+    pub(super) async fn known_as(&self, person: Person, entry: Option<Entry>) -> Result<Known> {
+        let borrowed_protection = match (&self.directory, &person.account) {
+            (Some(directory), Some(account)) if person.source != Source::Directory => {
+                match async { directory.connect().await?.find(account).await }.await {
+                    Ok(owner) => owner.and_then(|owner| protection_of(&owner.roles, Some(&owner))),
+                    Err(_) => Some("cannot be looked up just now".into()),
+                }
+                .map(|why| format!("has the OS account of {account}, who {why}"))
+            }
+            _ => None,
+        };
+        Ok(Known { particulars: self.store.particulars(person.key).await?, person, entry, borrowed_protection })
     }
 
     pub(super) async fn find_person(&self, name: &str) -> Result<Known> {
@@ -194,7 +216,12 @@ impl Service {
     }
 
     async fn ask_directory_again(&self, person: Person) -> Result<Person> {
-        match self.connect().await?.find(&person.name).await? {
+        let found = match self.connect().await?.find(&person.name).await {
+            // The directory answers, and leaves it open who they are.
+            Err(Fault::Refused(_)) => None,
+            found => found?,
+        };
+        match found {
             // Their name may have become another entry's second login.
             Some(entry) if entry.profile.name.to_lowercase() == person.name.to_lowercase() => {
                 let now = self.remember(&entry).await?;
@@ -223,7 +250,7 @@ fn described(entry: &Entry, key: PersonKey, disabled: bool) -> Person {
 pub fn admitted(person: Person) -> Result<Person> {
     let name = &person.name;
     Err(Error::Forbidden(match person.source {
-        _ if person.disabled => format!("The account {name} is disabled. Ask the help desk."),
+        _ if person.disabled => format!("The account {name} is disabled or suspended. Ask the help desk."),
         _ if !person.roles.is_empty() => return Ok(person),
         Source::Oidc => format!(
             "The provider names no group of {name} that may use this portal. Sign in again, or ask the help desk."

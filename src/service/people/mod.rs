@@ -59,6 +59,9 @@ impl Service {
         let permit = caller.permit(Action::ChangePerson)?;
         let known = self.find_person(name).await?;
         change.check(&known)?;
+        if change.disabled == Some(true) && known.person.key == caller.person.key {
+            return Err(Error::Conflict("You cannot disable yourself.".into()));
+        }
         let person = self.stored(&known).await?;
         if let Some(entry) = &known.entry {
             let connection = self.connect().await?;
@@ -195,6 +198,7 @@ impl Service {
         end_sign_ins(&mut write, &person).await?;
         write.commit_with(record).await?;
         self.failures.forgive(&Subject::account(&person.name));
+        self.former_passwords.forget(person.key);
         Ok(())
     }
 

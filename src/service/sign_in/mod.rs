@@ -1,5 +1,6 @@
 //! Proving who one is: by password, one-time link, cookie, API token, or a node's word.
 
+pub(super) mod former_passwords;
 mod own_password;
 mod password;
 mod reset;
@@ -34,8 +35,8 @@ const USE_GRAIN: SignedDuration = SignedDuration::from_secs(60);
 pub enum Progress {
     /// With the secret for the cookie.
     SignedIn(String),
-    /// The password is right and must be replaced, for this reason.
-    NewPassword(&'static str),
+    /// The password is right and must be replaced, for this reason. Someone who has a second factor gives its code too.
+    NewPassword { reason: &'static str, asks_for_code: bool },
     /// A code is wanted, along with this ticket. With an enrolment, it is the first of a new key.
     Code { ticket: String, enrolment: Option<Enrolment> },
 }

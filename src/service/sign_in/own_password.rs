@@ -59,7 +59,8 @@ impl Service {
                 let connection = self.connect().await?;
                 let profile = connection.find_profile(&person.name).await?.filter(|_| password::is_possible(current));
                 match connection.change_password(&profile.ok_or(refusal(Verdict::Wrong))?, current, new).await? {
-                    Verdict::Accepted => None,
+                    Verdict::Accepted if current == new || !connection.directory.is_ad() => None,
+                    Verdict::Accepted => self.former_passwords.add(person.key, current).await.map(|()| None)?,
                     verdict => return Err(refusal(verdict)),
                 }
             }

@@ -33,8 +33,14 @@ impl Service {
         }
     }
 
-    /// `new` answers [`Progress::NewPassword`].
-    pub async fn sign_in(&self, name: &str, password: &str, new: Option<&str>, from: IpAddr) -> Result<Progress> {
+    /// `new` answers [`Progress::NewPassword`], with a password and any code.
+    pub async fn sign_in(
+        &self,
+        name: &str,
+        password: &str,
+        new: Option<(&str, &str)>,
+        from: IpAddr,
+    ) -> Result<Progress> {
         let name = name.trim();
         if name.is_empty() || password.is_empty() {
             return Err(Error::NotSignedIn("Type your name and your password.".into()));
@@ -42,10 +48,10 @@ impl Service {
         if name.len() > MAX_NAME_BYTES || !password::is_possible(password) {
             return Err(refusal(Verdict::Wrong));
         }
-        let subjects = [Subject::account(name), Subject::address(from)];
+        let mut subjects = [Subject::account(name), Subject::address(from)];
         self.count_try(&subjects)?;
         let mut found_name = None;
-        let checked = self.check_password(name, password, &mut found_name).await;
+        let checked = self.check_password(name, password, &mut found_name, &mut subjects[0]).await;
         match &checked {
             Err(refusal @ (Error::NotSignedIn(_) | Error::Forbidden(_))) => {
                 self.record_failure(found_name.as_deref(), from, refusal).await?;
@@ -53,20 +59,29 @@ impl Service {
             _ => self.failures.take_back(&subjects),
         }
         let (person, verdict) = checked?;
+        let asks_for_code = self.store.particulars(person.key).await?.totp_step.is_some();
         match (verdict, new) {
             (Verdict::Accepted, None) => {}
             // Or a password alone, without the second factor, could shut its owner out.
             (Verdict::Accepted, Some(_)) => {
                 return Err(Error::Conflict("Your password need not be changed. Sign in with it.".into()));
             }
-            (_, None) => return Ok(Progress::NewPassword(verdict.explanation())),
-            (_, Some(new)) if new == password => {
+            (_, None) => return Ok(Progress::NewPassword { reason: verdict.explanation(), asks_for_code }),
+            (_, Some((new, _))) if new == password => {
                 return Err(Invalid::new("password", "The new password must differ from the old one.").into());
             }
-            (_, Some(new)) => {
+            (_, Some((new, code))) => {
+                if asks_for_code {
+                    password::check_strength(new)?;
+                    self.spend_code(&person, code).await?.0.commit().await?;
+                }
                 let caller = arriving(person.clone(), from)?;
                 let permit = caller.permit(Action::ChangeOwnPassword)?;
                 self.replace_password(&person, password, new, permit.audit("Chose a new password at sign-in")).await?;
+                if asks_for_code {
+                    let (write, how) = (self.store.write().await?, "Signed in with a password and a code");
+                    return self.begin_sign_in(write, person, from, how).await.map(Progress::SignedIn);
+                }
             }
         }
         self.after_first_factor(person, from, "Signed in with a password").await
@@ -78,17 +93,28 @@ impl Service {
         name: &str,
         password: &str,
         found_name: &mut Option<String>,
+        counted_as: &mut Subject,
     ) -> Result<(Person, Verdict)> {
         let own = self.store.person(name).await?.filter(|person| person.source != Source::Directory);
         if let (None, Some(directory)) = (&own, &self.directory) {
             let connection = directory.connect().await?;
             if let Some(entry) = connection.find(name).await? {
                 *found_name = Some(entry.profile.name.clone());
+                // A userPrincipalName need not resemble the login.
+                let own = Subject::account(&entry.profile.name);
+                if own != *counted_as {
+                    self.count_try(std::slice::from_ref(&own))?;
+                    self.failures.take_back(&[std::mem::replace(counted_as, own)]);
+                }
                 let verdict = connection.check_password(&entry.profile, password).await?;
                 if !matches!(verdict, Verdict::Accepted | Verdict::Expired | Verdict::MustChange) {
                     return Err(refusal(verdict));
                 }
-                return self.with_demand(self.admit(&entry).await?, verdict, Some(directory)).await;
+                let person = self.admit(&entry).await?;
+                if self.former_passwords.holds(person.key, password).await {
+                    return Err(refusal(Verdict::Wrong));
+                }
+                return self.with_demand(person, verdict, Some(directory)).await;
             }
         }
         *found_name = own.as_ref().map(|person| person.name.clone());

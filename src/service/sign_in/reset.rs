@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::{MAX_NAME_BYTES, arriving};
 use crate::link::secret;
 use crate::model::person::{CredentialKind, Person};
-use crate::model::words;
+use crate::model::{Paging, words};
 use crate::service::people::Known;
 use crate::service::throttle::Subject;
 use crate::service::{Action, Error, Result, Service};
@@ -31,7 +31,7 @@ words! {
 }
 
 impl Service {
-    /// Voids earlier links. Gives the new one's path, and its end.
+    /// One that is handed out voids all earlier links. Gives the new one's path, and its end.
     pub(in crate::service) async fn add_reset_link(
         write: &mut Write<'_>,
         person: &Person,
@@ -39,7 +39,9 @@ impl Service {
     ) -> Result<(String, Timestamp)> {
         let end = Timestamp::now() + if issuer == Issuer::Mail { LIFE_IN_MAIL } else { LIFE_BY_HAND };
         let secret = secret::generate();
-        write.trim_credentials(CredentialKind::Reset, person.key, 0).await?;
+        if issuer != Issuer::Mail {
+            write.trim_credentials(CredentialKind::Reset, person.key, 0).await?;
+        }
         write.add_credential(CredentialKind::Reset, person.key, issuer.as_str(), &secret, Some(end)).await?;
         Ok((format!("/login/reset?token={secret}"), end))
     }
@@ -49,7 +51,7 @@ impl Service {
         if self.mailer.is_none() {
             return Err(Error::NotFound("This portal sends no mail. Ask the help desk for a new password.".into()));
         }
-        self.count_try(&[Subject::address(from)])?;
+        self.count_try(&[Subject::Asker(Box::new(Subject::address(from)))])?;
         let (service, name) = (self.clone(), crate::model::shorten(name.trim(), MAX_NAME_BYTES));
         static TURNS: Semaphore = Semaphore::const_new(MAX_MAILS_AT_ONCE);
         tokio::spawn(async move {
@@ -79,6 +81,11 @@ impl Service {
             .begin(&[Subject::Mailbox(person.key)], Instant::now())
             .map_err(|_| refused("was sent several just now"))?;
         let mut write = self.store.write().await?;
+        // Anyone can ask for a mail, so it must not void a link from the help desk.
+        let earlier = self.store.credentials(CredentialKind::Reset, person.key, &Paging::default()).await?;
+        for mailed in earlier.items.iter().filter(|link| link.name == Issuer::Mail.as_str()) {
+            write.remove_credential(CredentialKind::Reset, person.key, mailed.id).await?;
+        }
         let (path, _) = Self::add_reset_link(&mut write, person, Issuer::Mail).await?;
         let record =
             caller.permit(Action::ChangeOwnPassword)?.audit(format!("Someone asked for a reset link to {address}"));

@@ -146,7 +146,7 @@ impl Service {
     }
 
     /// The code is spent when the write is committed. Wrong ones count as wrong passwords do.
-    async fn spend_code(&self, person: &Person, code: &str) -> Result<(Write<'_>, Spent)> {
+    pub(super) async fn spend_code(&self, person: &Person, code: &str) -> Result<(Write<'_>, Spent)> {
         let subjects = [Subject::account(&person.name)];
         self.count_try(&subjects)?;
         let recovery = self.store.credential(CredentialKind::Recovery, &totp::plain(code)).await?;
@@ -173,7 +173,7 @@ impl Service {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Spent {
+pub(super) enum Spent {
     FirstCode,
     Code,
     RecoveryCode,

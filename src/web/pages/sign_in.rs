@@ -50,6 +50,7 @@ struct NewPassword {
     username: String,
     reason: String,
     is_refused: bool,
+    asks_for_code: bool,
 }
 
 #[derive(Template, WebTemplate)]
@@ -105,9 +106,25 @@ async fn sign_in(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Re
 
 async fn replace_password(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Response {
     let (username, next, current) = (fields.text("username"), fields.text("next"), fields.exact("current"));
-    match async { portal.service.sign_in(&username, current, Some(new_password(&fields)?), peer.address).await }.await {
+    match async {
+        portal
+            .service
+            .sign_in(&username, current, Some((new_password(&fields)?, fields.exact("code"))), peer.address)
+            .await
+    }
+    .await
+    {
         Ok(progress) => onward(progress, &peer, username, next),
-        Err(error) => refused(NewPassword { next, username, reason: error.to_string(), is_refused: true }, error),
+        Err(error) => refused(
+            NewPassword {
+                next,
+                username,
+                reason: error.to_string(),
+                is_refused: true,
+                asks_for_code: fields.has("code"),
+            },
+            error,
+        ),
     }
 }
 
@@ -152,8 +169,8 @@ fn onward(progress: Progress, peer: &Peer, username: String, next: String) -> Re
         Progress::SignedIn(secret) => {
             (cookie::signed_in(&secret, peer), Redirect::to(within_portal(&next))).into_response()
         }
-        Progress::NewPassword(reason) => {
-            let page = NewPassword { next, username, reason: reason.into(), is_refused: false };
+        Progress::NewPassword { reason, asks_for_code } => {
+            let page = NewPassword { next, username, reason: reason.into(), is_refused: false, asks_for_code };
             refused(page, Error::Forbidden(reason.into()))
         }
         Progress::Code { ticket, enrolment } => {

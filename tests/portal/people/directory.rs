@@ -121,7 +121,7 @@ async fn an_account_that_the_directory_holds_back_is_told_why() {
     for (name, cause) in [("lockable1", "locked"), ("expired1", "expired"), ("mustchange1", "must be changed")] {
         assert_contains(&try_sign_in(&portal, name).await.expect(403), cause);
     }
-    try_sign_in(&portal, "twin1").await.expect(503);
+    assert_contains(&try_sign_in(&portal, "twin1").await.expect(409), "Two entries");
     assert_contains(&portal.head.log(), "two entries have the login");
 }
 

@@ -44,6 +44,7 @@ async fn someone_who_is_locked_out_is_found_unlocked_and_reset(directory: Direct
     assert_contains(&replace_password(&portal, "caller1", &one_time, "Short-pw-1").await.expect(422), rule);
     replace_password(&portal, "caller1", &one_time, NEW_PASSWORD).await.expect(303);
     assert_eq!(obstacles(&desk, "caller1").await, [""; 0]);
+    portal.anonymous.try_sign_in("caller1", &one_time).await.expect(401);
 
     let link = act(&desk, "caller1", "reset-link").await.ok()["url"].as_str().unwrap().to_owned();
     assert_contains(&use_link(&portal, &link, "Short-pw-1").await.expect(422), rule);
@@ -72,7 +73,9 @@ async fn the_help_desk_cannot_touch_those_who_hold_more(directory: Directory) {
     // Behind the portal's back, which has seen both as plain users.
     let (base, [keeper, promoted]) = (directory.var("BASE"), ["keeper1", "promoted1"].map(|name| directory.dn(name)));
     directory.modify(&format!("cn=hpc-admins,ou=Groups,{base}"), "add", "member", &promoted).await;
-    let mut protected = vec!["admin", "admin1", "helpdesk1", "keeper1", "guarded1", "promoted1"];
+    let mut protected =
+        vec!["admin", "admin1", "helpdesk1", "keeper1", "guarded1", "promoted1", "outsider1", "borrower1"];
+    portal.admin.post("/api/v1/users", json!({"name": "borrower1", "local": true, "account": "admin1"})).await.ok();
     if directory == Directory::Ad {
         directory.modify(&format!("CN=Domain Admins,CN=Users,{base}"), "add", "member", &keeper).await;
         protected.extend(["Administrator", "portal", "LAB%5Cadmin1"]);
@@ -206,4 +209,33 @@ async fn a_portal_that_only_reads_its_directory_explains_links_and_suspends() {
     user2.get(ME).await.expect(401);
     act(&desk, "user2", "resume").await.expect(204);
     portal.lab_user("user2").await;
+}
+
+#[tokio::test]
+async fn the_shadow_fields_demand_a_new_password_and_an_end_date_outlasts_disabling() {
+    let (portal, directory) = (Portal::serve().ldap().start().await, Directory::OpenLdap);
+    portal.add_to_directory("aged1").await;
+    directory.modify(&directory.dn("aged1"), "replace", "shadowLastChange", "0").await;
+    assert_contains(&portal.anonymous.try_sign_in("aged1", PASSWORD).await.expect(403), "Choose a new password");
+    replace_password(&portal, "aged1", PASSWORD, NEW_PASSWORD).await.expect(303);
+    portal.anonymous.sign_in("aged1", NEW_PASSWORD).await;
+
+    directory.modify(&directory.dn("aged1"), "replace", "shadowExpire", "19000").await;
+    for disabled in [true, false] {
+        change(&portal, "aged1", json!({"disabled": disabled})).await.ok();
+    }
+    assert_eq!(obstacles(&portal.admin, "aged1").await, ["account_expired"]);
+}
+
+#[tokio::test]
+async fn someone_whose_login_a_second_entry_takes_is_shut_out_and_can_be_suspended() {
+    let (portal, directory) =
+        (Portal::serve().ldap().config("directory.recheck_after = '0s'").start().await, Directory::OpenLdap);
+    for name in ["double1", "double2"] {
+        portal.add_to_directory(name).await;
+    }
+    let signed_in = portal.anonymous.sign_in("double1", PASSWORD).await;
+    directory.modify(&directory.dn("double2"), "add", "uid", "double1").await;
+    signed_in.get(ME).await.expect(403);
+    act(&portal.admin, "double1", "suspend").await.expect(204);
 }

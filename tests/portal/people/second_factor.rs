@@ -82,3 +82,30 @@ async fn a_role_that_requires_a_second_factor_gets_in_only_with_a_fresh_code_or_
     assert_ne!(between(&page, "id=\"totp-key\">", '<'), key);
     answer(&portal, &page, recovery[1]).await.expect(422);
 }
+
+#[tokio::test]
+async fn a_password_that_must_be_changed_is_replaced_only_along_with_a_code() {
+    let portal = Portal::serve().start().await;
+    portal.add_user("operator1", &["operator"], None).await;
+    portal.admin.send(Method::PATCH, "/api/v1/settings", json!({"second_factor_roles": ["operator"]})).await.ok();
+    let page = begin(&portal, PASSWORD).await;
+    let key = between(&page, "id=\"totp-key\">", '<');
+    answer(&portal, &page, &code(key, 0).await).await.expect(200);
+    portal.sql("UPDATE people SET must_change_password = 1 WHERE name = 'operator1'").await;
+    assert_contains(&portal.anonymous.try_sign_in("operator1", PASSWORD).await.expect(403), "name=\"code\"");
+    replace_password(&portal, "operator1", PASSWORD, NEW_PASSWORD).await.expect(422);
+    let code = code(key, 1).await;
+    let fields = [
+        ("username", "operator1"),
+        ("current", PASSWORD),
+        ("password", NEW_PASSWORD),
+        ("again", NEW_PASSWORD),
+        ("code", &code),
+    ];
+    portal
+        .anonymous
+        .with_cookie_from(&portal.anonymous.form("/login/password", &fields).await)
+        .get(ME)
+        .await
+        .expect(200);
+}
