@@ -24,6 +24,10 @@ type Target<'a> = (&'a Part, Vec<u32>);
 impl Slurm {
     pub(super) async fn obey(&self, order: JobOrder) -> Result<(), Error> {
         let JobOrder { job, command, part, audit, .. } = &order;
+        // After an outage, its id may be another job's.
+        if !self.known().status.problem.is_empty() {
+            self.look_at(job.key, &self.with_job(job, |tracked| Ok(ids(tracked))).await?).await;
+        }
         let (calls, ids) =
             self.with_job(job, |tracked| Ok((self.calls(*command, &targets(tracked, &order)?), ids(tracked)))).await?;
         let mut done = Ok(());
@@ -42,8 +46,9 @@ impl Slurm {
         self.look_at(job.key, &ids).await;
         match (done, command) {
             (Err(Failure::Refused(words)), JobCommand::Requeue) if words.contains("Invalid job id") => {
+                let some = if is_partial { "Some of its runs were requeued. " } else { "" };
                 Err(Error::Conflict(format!(
-                    "Slurm requeues only what it still remembers, for some minutes after its end. Submit the rest again. It said: {words}"
+                    "{some}Slurm requeues only runs that had started, for some minutes after their end. Submit the rest again. It said: {words}"
                 )))
             }
             (Err(Failure::Refused(words)), JobCommand::TimeLimit { .. }) if is_denial(&words) => {
@@ -208,7 +213,9 @@ fn targets<'a>(
         JobCommand::Hold | JobCommand::Release => (&[Queued], false, "Nothing of it is waiting."),
         JobCommand::Signal(_) => (&[Running], true, "Nothing of it is running."),
         JobCommand::Requeue if tracked.memo.parts.len() > 1 && wanted.is_whole() => {
-            return conflict("Slurm cannot requeue several tasks in their order. Requeue one task, or clone the job.");
+            return conflict(
+                "Slurm cannot requeue several tasks in their order. Requeue one task, and those that wait for it once it has finished; or clone the job.",
+            );
         }
         JobCommand::Requeue if job.state == Queued => return conflict("The job is queued. It has not run yet."),
         JobCommand::Requeue => (
@@ -232,6 +239,9 @@ fn targets<'a>(
             return conflict("That task is not a sweep, so it has no values.");
         }
         let is_wanted = |subtask: &u32| wanted.value.is_none_or(|wanted| Some(wanted) == part.value(*subtask));
+        if let Some(value) = wanted.value.filter(|_| !(1..=part.counts().total()).any(|subtask| is_wanted(&subtask))) {
+            return conflict(&format!("It has no run with the value {value}."));
+        }
         let subtasks: Vec<_> = part.in_states(states).ranges().flatten().filter(is_wanted).collect();
         if !subtasks.is_empty() {
             targets.push((part, if names_elements || wanted.value.is_some() { subtasks } else { Vec::new() }));

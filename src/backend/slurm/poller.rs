@@ -74,12 +74,10 @@ pub async fn run(slurm: Arc<Slurm>) {
             Err(error) => super::unrecorded(error).to_string(),
         });
         let is_news = problem != slurm.status().problem;
-        if is_news {
-            tracing::warn!(
-                "cluster {}: {}",
-                slurm.tools.config.name,
-                if problem.is_empty() { "Slurm answers again" } else { &problem }
-            );
+        match &*problem {
+            _ if !is_news => {}
+            "" => tracing::info!("cluster {}: Slurm answers", slurm.tools.config.name),
+            problem => tracing::warn!("cluster {}: {problem}", slurm.tools.config.name),
         }
         let is_idle = slurm.tools.login_node().await.is_err();
         pause = pause.max(interval);

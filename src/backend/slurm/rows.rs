@@ -173,6 +173,10 @@ fn account_row<'a>(job_and_steps: &[[&'a str; 21]]) -> Option<Row<'a>> {
         id, own_id, name, user, project, partition, qos, state, submitted, start, end, limit, node_count, nodes, held,
         asked, work_dir, exit, cpu, _, submit_line,
     ] = *job;
+    // For some seconds, the accounts may know no more of a short job than its id. The next look finds all of it.
+    if partition.is_empty() && work_dir.is_empty() {
+        return None;
+    }
     let (id, indexes) = match id.split_once('_') {
         Some((array, indexes)) => (array, Some(text::indexes(indexes)?)),
         None => (own_id, None),

@@ -16,6 +16,8 @@ pub struct Batch {
     /// The tasks that it waits for. They come before it.
     pub after: Vec<usize>,
     options: Vec<String>,
+    /// The script's own, with a comma after it.
+    dependency: String,
     pub script: String,
     /// The script's own.
     pub comment: String,
@@ -29,7 +31,10 @@ impl Batch {
         let mut args = self.options.clone();
         if !self.after.is_empty() {
             let ids: Vec<_> = self.after.iter().map(|task| id_of(*task)).collect();
-            args.extend([format!("--dependency=afterok:{}", ids.join(":")), "--kill-on-invalid-dep=yes".into()]);
+            args.extend([
+                format!("--dependency={}afterok:{}", self.dependency, ids.join(":")),
+                "--kill-on-invalid-dep=yes".into(),
+            ]);
         }
         args
     }
@@ -53,7 +58,8 @@ pub fn batches(spec: &JobSpec, home: &str, array_size: Option<u32>) -> Result<Ve
             format!("On Slurm, a job has at most {MAX_TASKS} tasks; use a sweep for many similar runs."),
         ));
     }
-    if spec.max_cores.is_some() && (spec.tasks.len() > 1 || spec.tasks[0].sweep.is_none()) {
+    let is_array = |task: &TaskSpec| task.sweep.is_some() || Script::read(&task.script).value("array").is_some();
+    if spec.max_cores.is_some() && (spec.tasks.len() > 1 || !is_array(&spec.tasks[0])) {
         return Err(Invalid::new(
             "max_cores",
             "Slurm can limit the cores held at once only for a job that is one sweep.",
@@ -83,6 +89,12 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
         let message = format!("Line {line}, --{option}: the portal could not follow such a job. Take the option out.");
         return Err(refusal("script", true, &message));
     }
+    if let Some(message) = clash(spec, &task, &header) {
+        return Err(refusal("script", true, &message));
+    }
+    let env: Environment = spec.env.clone().into_iter().chain(task.env.clone()).collect();
+    let is_array = task.sweep.is_some() || header.value("array").is_some();
+    let cores = header.cores_with(task.cores).unwrap_or(1).max(1);
     let folder = task.work_dir.replace("{task}", &(index + 1).to_string());
     let mut options = Vec::new();
     let mut add = |name: &str, value: Option<String>| {
@@ -107,8 +119,19 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
         add(option, Some(value.clone()));
     }
     add("cpus-per-task", task.cores.map(|cores| cores.to_string()));
-    add("mem", task.memory_mb.map(|megabytes| format!("{megabytes}M")));
-    add("gres", spec.gpus.map(|count| format!("gpu:{}:{count}", spec.gpu_type).replace("::", ":")));
+    // Only the option that the script uses takes the place of the script's.
+    let (memory, shares) = if header.value("mem-per-cpu").is_some() { ("mem-per-cpu", cores) } else { ("mem", 1) };
+    add(memory, task.memory_mb.map(|megabytes| format!("{}M", megabytes.div_ceil(shares.into()))));
+    let gpus = spec.gpus.map(|count| format!("{}:{count}", spec.gpu_type).trim_start_matches(':').to_owned());
+    match header.value("gpus") {
+        Some(_) => add("gpus", gpus),
+        None => add("gres", gpus.map(|gpus| format!("gpu:{gpus}"))),
+    }
+    if let Some(own) = header.value("export").filter(|own| !env.is_empty() && !own.to_uppercase().starts_with("ALL")) {
+        let own = Some(own).filter(|own| !["NONE", "NIL"].contains(&own.to_uppercase().as_str()));
+        add("export", Some(Vec::from_iter(own.into_iter().chain(env.keys().map(String::as_str))).join(",")));
+    }
+    let at_once = spec.max_cores.map(|most| format!("%{}", (most / cores).max(1))).unwrap_or_default();
     add("time", spec.time_limit_seconds.map(|seconds| seconds.div_ceil(60).to_string()));
     if let Some(sweep) = task.sweep {
         if sweep.start < 0 {
@@ -120,8 +143,9 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
             return Err(refusal("sweep.end", true, &message));
         }
         let step = if sweep.step > 1 { format!(":{}", sweep.step) } else { String::new() };
-        let at_once = spec.max_cores.map(|most| format!("%{}", most / task.cores.unwrap_or(1))).unwrap_or_default();
         add("array", Some(format!("{}-{}{step}{at_once}", sweep.start, sweep.value(sweep.steps()))));
+    } else if spec.max_cores.is_some() {
+        add("array", header.value("array").and_then(|own| own.split('%').next()).map(|own| format!("{own}{at_once}")));
     }
     let mut is_shared = false;
     for (option, field, path, is_own) in [
@@ -132,25 +156,36 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
             return Err(refusal(field, is_own, "Slurm cannot write to a file with a backslash in its path."));
         }
         is_shared |= !path.is_empty()
-            && (task.sweep.is_some() && !path.contains("{value}") || index > 0 && !is_own && !path.contains("{task}"));
-        add(option, Some(pattern(path, &task, index, home)));
+            && (is_array && !path.contains("{value}") || spec.tasks.len() > 1 && !is_own && !path.contains("{task}"));
+        add(option, Some(pattern(path, is_array, index, home)));
     }
     options.extend(is_shared.then(|| "--open-mode=append".into()));
     options.extend((!task.rerunnable).then(|| "--no-requeue".into()));
     let script = script(&task).map_err(|message| refusal("sweep", true, message))?;
-    let (comment, env) =
-        (header.value("comment").unwrap_or_default().into(), spec.env.clone().into_iter().chain(task.env).collect());
-    Ok(Batch { task: index, after: Vec::new(), options, script, comment, folder, env })
+    let comment = header.value("comment").unwrap_or_default().into();
+    let dependency = header.value("dependency").map(|own| format!("{own},")).unwrap_or_default();
+    Ok(Batch { task: index, after: Vec::new(), options, dependency, script, comment, folder, env })
 }
 
-fn pattern(path: &str, task: &TaskSpec, index: usize, home: &str) -> String {
+/// A directive that could neither hold beside what the job states, nor be replaced by it.
+fn clash(spec: &JobSpec, task: &TaskSpec, header: &Script) -> Option<String> {
+    let is_either_or = header.value("dependency").is_some_and(|own| own.contains('?'));
+    let clashes = [
+        ("hold", spec.tasks.len() > 1, "other tasks. Hold the job once it is submitted"),
+        ("dependency", is_either_or && !task.depends_on.is_empty(), "depends_on, since it has a ?"),
+        ("mem-per-gpu", task.memory_mb.is_some(), "the job's memory. Leave one of them out"),
+        ("gpus-per-node", spec.gpus.is_some(), "the job's GPUs. Leave one of them out"),
+        ("gpus-per-task", spec.gpus.is_some(), "the job's GPUs. Leave one of them out"),
+    ];
+    clashes.into_iter().filter(|(_, applies, _)| *applies).find_map(|(option, _, other)| {
+        Some(format!("Line {}, --{option}: it cannot be combined with {other}.", header.line_of(option)?))
+    })
+}
+
+fn pattern(path: &str, is_array: bool, index: usize, home: &str) -> String {
     let path = path.strip_prefix("~/").map_or(path.into(), |rest| format!("{home}/{rest}"));
     let path = path.replace('%', "%%").replace("{task}", &(index + 1).to_string());
-    if task.sweep.is_some() {
-        path.replace("{job}", "%A").replace("{value}", "%a")
-    } else {
-        path.replace("{job}", "%j")
-    }
+    if is_array { path.replace("{job}", "%A").replace("{value}", "%a") } else { path.replace("{job}", "%j") }
 }
 
 /// A script is sent as it is, but for a missing `#!` line and the one line that gives a sweep its value.
@@ -202,6 +237,25 @@ mod tests {
     }
 
     #[test]
+    fn what_the_job_states_takes_the_place_of_the_scripts_own_option() {
+        let cases = [
+            ("-c 2 --mem-per-cpu=100", json!({"memory_mb": 400}), "--mem-per-cpu=200M"),
+            ("--gpus=2", json!({"gpus": 1}), "--gpus=1"),
+            ("--export=NONE", json!({"env": {"A": "1"}}), "--export=A"),
+            ("--array=1-9%8 -n 2", json!({"max_cores": 4}), "--array=1-9%2"),
+            ("--array=1-3", json!({"stdout": "{job}-{value}"}), "--output=%A-%a"),
+            ("--array=1-3", json!({"stdout": "all"}), "--output=all --open-mode=append"),
+        ];
+        for (header, mut spec, expected) in cases {
+            spec["script"] = format!("#SBATCH {header}\ntrue").into();
+            assert_eq!(batches_of(spec).unwrap()[0].options[1..].join(" "), expected);
+        }
+        let tasks =
+            json!([{"name": "a", "command": "true"}, {"script": "#SBATCH -d afterany:7\ntrue", "depends_on": ["a"]}]);
+        assert!(batches_of(json!({"tasks": tasks})).unwrap()[1].shown().contains("=afterany:7,afterok:TASK1"));
+    }
+
+    #[test]
     fn what_slurm_cannot_express_is_refused_by_its_field() {
         let sweep = |script, start, end| json!({"tasks": [{"script": script, "sweep": {"start": start, "end": end}}]});
         let cases = [
@@ -210,6 +264,8 @@ mod tests {
             (sweep("#!/usr/bin/python3\npass", 1, 5), "tasks[0].sweep"),
             (json!({"script": "true", "max_cores": 4}), "max_cores"),
             (json!({"script": "#SBATCH --wait\ntrue"}), "tasks[0].script"),
+            (json!({"tasks": [{"command": "true"}, {"script": "#SBATCH --hold\ntrue"}]}), "tasks[1].script"),
+            (json!({"script": "#SBATCH --gpus-per-task=1\ntrue", "gpus": 2}), "tasks[0].script"),
             (json!({"script": "true", "work_dir": "run{job}"}), "work_dir"),
             (json!({"tasks": [{"command": "true", "stderr": "a\\b"}]}), "tasks[0].stderr"),
         ];

@@ -67,10 +67,10 @@ fn why_it_waits(row: &Row) -> String {
         "Resources" => "It is next in line, and waits for enough cores, memory or GPUs to come free.",
         "Dependency" => "It waits for work that it depends on.",
         "DependencyNeverSatisfied" => "It will never start: work that it depends on did not finish. Cancel it.",
-        "JobHeldUser" => "It is held. Release it to let it start.",
-        "JobHeldAdmin" => "An administrator holds it, and only one can release it.",
-        "BeginTime" => "Its earliest start has not come. After a requeue, that is about two minutes later.",
-        "JobArrayTaskLimit" => "As many of its runs are running as may at once.",
+        _ if code.contains("JobHeldUser") => "It is held. Release it to let it start.",
+        _ if code.contains("JobHeldAdmin") => "An administrator holds it, and only one can release it.",
+        "BeginTime" => "Its earliest start has not come: the time that it asked for, or two minutes after a requeue.",
+        "JobArrayTaskLimit" => "Its other runs wait, since only so many may run at once.",
         "PartitionTimeLimit" => {
             "It asks for more time than its partition allows. Lower its time limit, or it will not start."
         }
@@ -82,6 +82,7 @@ fn why_it_waits(row: &Row) -> String {
         "Licenses" => "It waits for a licence to come free.",
         "InvalidAccount" | "AccountNotAllowed" => "Its account may not be used here. Submit it with another.",
         "InvalidQOS" | "QOSNotAllowed" => "Its QOS may not be used here. Submit it with another.",
+        "JobLaunchFailure" => "Its last start was broken off. Slurm will try again.",
         "Cleaning" => "Slurm is still cleaning up after its last run.",
         _ if code.contains("Reserved for maintenance") => {
             "It could not end before a maintenance begins. With a shorter time limit it may start sooner."

@@ -62,7 +62,7 @@ pub struct Options {
     /// Memory for each run, such as 512MB or 4GB
     #[arg(long, value_name = "SIZE", value_parser = units::parse_memory)]
     memory: Option<u64>,
-    /// For the whole job, such as 45m or 2h30m
+    /// For the whole job, or on Slurm for each run, such as 45m or 2h30m
     #[arg(long, alias = "time", value_name = "TIME", value_parser = units::parse_duration)]
     time_limit: Option<u64>,
     /// Run only on nodes that are in all of these groups
@@ -86,7 +86,7 @@ pub struct Options {
     /// Where it starts [default: the current folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
-    /// A file for the output, with {job}, {task} and {value} replaced [default: the portal keeps it]
+    /// A file for the output, with {job}, {task} and {value} replaced [default: the portal keeps it; on Slurm, slurm-ID.out]
     #[arg(long, value_name = "FILE")]
     stdout: Option<PathBuf>,
     /// A file for error output [default: with the rest]
@@ -101,7 +101,7 @@ pub struct Options {
     /// A submission that is repeated with the same key gives the first job, and makes no second
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
-    /// Wait until it ends, printing the output if it is one run, and fail unless it finished
+    /// Wait until it ends, printing the output if it is one run and --stdout is not given, and fail unless it finished
     #[arg(long)]
     wait: bool,
     /// Submit nothing: check the job, and show each task's first and last run

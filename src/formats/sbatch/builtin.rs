@@ -59,7 +59,12 @@ impl Script {
     }
 
     fn cores(&self) -> Option<u32> {
-        let factors = [self.processes(), self.cores_per_task].into_iter().flatten();
+        self.cores_with(None)
+    }
+
+    /// Of one run, if `--cpus-per-task` is given from outside.
+    pub fn cores_with(&self, per_task: Option<u32>) -> Option<u32> {
+        let factors = [self.processes(), per_task.or(self.cores_per_task)].into_iter().flatten();
         factors.reduce(u32::saturating_mul).max(self.least_cores)
     }
 
