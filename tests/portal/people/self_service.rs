@@ -57,7 +57,8 @@ async fn a_forgotten_password_is_reset_by_mail_and_the_reply_tells_nothing() {
     for name in ["admin1", "outsider1", "forgetful1", "local1", "local1", "local1", "local1"] {
         assert_eq!(ask(name).await, reply);
     }
-    for cause in ["nobody has the name", "admin1 holds the admin role", "outsider1 is in no", "local1 was sent several"]
+    for cause in
+        ["nobody has the name", "admin1 holds the admin role", "outsider1 has no role", "local1 was sent several"]
     {
         portal.head.wait_for_log(cause).await;
     }
