@@ -107,7 +107,7 @@ pub async fn ask_accounts(tools: &Tools, seconds: i64) -> Result<Answer, Failure
 impl Answer {
     /// An answer with a row that cannot be read is not believed, for that job would seem to be gone.
     pub fn queue(&self) -> Result<Vec<Row<'_>>, Failure> {
-        let rows = self.separator.rows(&self.text).and_then(|rows| rows.into_iter().map(queue_row).collect());
+        let rows = self.separator.read_rows(&self.text, queue_row);
         rows.ok_or_else(|| Failure::Unanswered("The answer of squeue cannot be read.".into()))
     }
 

@@ -29,13 +29,28 @@ impl Separator {
 
     /// Each field ends with the separator, and each row with a line break. None if the table is not whole.
     pub fn rows<'a, const N: usize>(&self, text: &'a str) -> Option<Vec<[&'a str; N]>> {
-        let mut fields: Vec<&str> = text.split(&self.0).collect();
-        let is_ended = fields.pop()? == if fields.is_empty() { "" } else { "\n" };
-        let (rows, rest) = fields.as_chunks_mut::<N>();
-        for row in rows.iter_mut().skip(1) {
-            row[0] = row[0].strip_prefix('\n')?;
+        self.read_rows(text, Some)
+    }
+
+    /// Holds only what `read` makes of each row, since the fields of a long queue take more room than its text.
+    pub fn read_rows<'a, T, const N: usize>(
+        &self,
+        text: &'a str,
+        read: impl Fn([&'a str; N]) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        if text.is_empty() {
+            return Some(Vec::new());
         }
-        (is_ended && rest.is_empty()).then(|| rows.to_vec())
+        let fields = text.strip_suffix('\n')?.strip_suffix(&self.0)?;
+        let (mut fields, mut rows) = (fields.split(&self.0), Vec::new());
+        while let Some(first) = fields.next() {
+            let mut row = [if rows.is_empty() { first } else { first.strip_prefix('\n')? }; N];
+            for field in &mut row[1..] {
+                *field = fields.next()?;
+            }
+            rows.push(read(row)?);
+        }
+        Some(rows)
     }
 }
 
