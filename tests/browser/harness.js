@@ -9,6 +9,7 @@ import { chromium } from 'playwright-core';
 export const given = JSON.parse(process.env.NODEHOUSE_TEST_GIVEN);
 
 const PATIENCE_MS = 120_000;
+const STRAGGLER_MS = 3000;
 const DESK = { width: 1440, height: 900 };
 const PHONE = { width: 390, height: 800 };
 const screenshots = process.env.NODEHOUSE_TEST_SCREENSHOTS;
@@ -47,7 +48,8 @@ export async function browse(walk) {
 export async function excusing(pattern, act) {
   excused.push(pattern);
   await act();
-  excused = excused.filter((other) => other !== pattern);
+  // A request that the page began meanwhile, such as a preview, may be answered only afterwards.
+  setTimeout(() => (excused = excused.filter((other) => other !== pattern)), STRAGGLER_MS).unref();
 }
 
 export async function signIn(page, name, password) {

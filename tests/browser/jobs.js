@@ -37,12 +37,12 @@ await browse(async (_, open) => {
   assert.equal(await page.locator(':focus[aria-invalid]').getAttribute('name'), 'memory_mb');
   await check(page, 'new-job-refused');
   await field('Memory').fill('300 MB');
-  await page.request.post('/logout');
   await excusing(/status of 401/, async () => {
+    await page.request.post('/logout');
     await press(page, 'Submit');
     await see(page.getByRole('alert'), 'Your sign-in has ended');
+    await page.request.post('/login', { form: { username: 'user1', password: given.password } });
   });
-  await page.request.post('/login', { form: { username: 'user1', password: given.password } });
   await press(page, 'Submit');
 
   await see(page.locator('#cause'), 'Exited with 3');
