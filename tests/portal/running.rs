@@ -130,7 +130,12 @@ async fn a_job_that_cannot_start_names_the_cause_and_leaves_the_node_well() {
         assert_contains(&reason_for_failure(&portal.admin, spec).await, &cause);
     }
     let stranger = portal.add_user("user9", &[], Some("no-such-account")).await;
-    assert_contains(&reason_for_failure(&stranger, command("true", json!({}))).await, "no-such-account");
+    // An agent without root is known beforehand to run only its own account's work.
+    let cause = match is_root() {
+        true => reason_for_failure(&stranger, command("true", json!({}))).await,
+        false => stranger.post(&cluster("/jobs"), command("true", json!({}))).await.expect(409),
+    };
+    assert_contains(&cause, "no-such-account");
     assert_eq!(output_of(&portal.admin, command("echo well", json!({}))).await, "well\n");
 }
 
