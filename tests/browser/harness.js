@@ -9,7 +9,6 @@ import { chromium } from 'playwright-core';
 export const given = JSON.parse(process.env.NODEHOUSE_TEST_GIVEN);
 
 const PATIENCE_MS = 120_000;
-const STRAGGLER_MS = 3000;
 const DESK = { width: 1440, height: 900 };
 const PHONE = { width: 390, height: 800 };
 const screenshots = process.env.NODEHOUSE_TEST_SCREENSHOTS;
@@ -48,8 +47,7 @@ export async function browse(walk) {
 export async function excusing(pattern, act) {
   excused.push(pattern);
   await act();
-  // A request that the page began meanwhile, such as a preview, may be answered only afterwards.
-  setTimeout(() => (excused = excused.filter((other) => other !== pattern)), STRAGGLER_MS).unref();
+  excused = excused.filter((other) => other !== pattern);
 }
 
 export async function signIn(page, name, password) {

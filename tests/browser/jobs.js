@@ -42,8 +42,10 @@ await browse(async (_, open) => {
     await press(page, 'Submit');
     await see(page.getByRole('alert'), 'Your sign-in has ended');
     await page.request.post('/login', { form: { username: 'user1', password: given.password } });
+    await press(page, 'Submit');
+    // A preview that was asked for while signed out can be answered until the form has gone.
+    await page.locator('#job-form').waitFor({ state: 'detached' });
   });
-  await press(page, 'Submit');
 
   await see(page.locator('#cause'), 'Exited with 3');
   await see(page.locator('#cause'), 'no wing mesh here');
