@@ -136,6 +136,8 @@ CREATE TABLE jobs (
     nodes TEXT NOT NULL,
     cpu_ms BIGINT NOT NULL,
     core_ms BIGINT NOT NULL,
+    gpu_ms BIGINT NOT NULL,
+    cost BIGINT NOT NULL,
     peak_memory_mb BIGINT NOT NULL,
     held_memory_mb BIGINT NOT NULL,
     facts TEXT NOT NULL,

@@ -194,7 +194,7 @@ impl Agent {
             limits_enforced: cgroup.is_some(),
             limits_note,
             only_account: (!account::is_root()).then(current_account).transpose()?,
-            gpus: Vec::new(),
+            ..NodeFacts::default()
         };
         let short_host_name = || crate::config::host_name().split('.').next().unwrap_or_default().to_owned();
         Ok(Self {

@@ -171,9 +171,13 @@ impl Session {
         loop {
             match timeout(patience, frame::read(input, frame::MAX_BYTES)).await?? {
                 ToAgent::Alive | ToAgent::Welcome(_) => {}
+                ToAgent::Withdraw { .. }
+                | ToAgent::Signal { .. }
+                | ToAgent::Suspend { .. }
+                | ToAgent::Deadline { .. } => {}
                 ToAgent::Refused { why } => return Err(Parting::Refused(why)),
                 ToAgent::Open(allocation) => agent.allocations.open(&agent, allocation),
-                ToAgent::Limit { allocation, limits } => pass(allocation, Command::Limit(limits)),
+                ToAgent::Limit { allocation, limits, .. } => pass(allocation, Command::Limit(limits)),
                 ToAgent::Assign { allocation, assignment } => pass(allocation, Command::Assign(assignment)),
                 ToAgent::Close { allocation, grace_ms } => agent.allocations.close(&agent, allocation, grace_ms),
                 ToAgent::Committed { allocation, to } => pass(allocation, Command::Committed(to)),

@@ -11,13 +11,14 @@ use std::fmt;
 
 use futures_util::future::BoxFuture;
 
-use crate::model::cluster::{ClusterStatus, Feature, JobChoices, Privacy};
-use crate::model::command::{JobCommand, JobPart};
+use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices, Privacy};
+use crate::model::command::{Amendment, JobCommand, JobPart};
 use crate::model::job::Job;
 use crate::model::node::{Node, NodeChange};
 use crate::model::person::{AuditRecord, Person};
+use crate::model::policy::Rules;
 use crate::model::spec::JobSpec;
-use crate::model::{Invalid, NodeKey};
+use crate::model::{Invalid, JobKey, NodeKey};
 use crate::store::Store;
 
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
@@ -32,6 +33,26 @@ pub trait Backend: Send + Sync {
     /// Refuses a job that could never run, if that can be told without submitting it.
     fn check<'a>(&'a self, _account: &'a str, _spec: &'a JobSpec) -> Reply<'a, ()> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// Only for one that has [`Feature::Workflows`].
+    #[allow(dead_code)]
+    fn amend_job(&self, _job: JobKey, _amendment: Amendment, _audit: AuditRecord) -> Reply<'_, ()> {
+        unreachable!("it is not among its features")
+    }
+
+    /// For one that has [`Feature::Policy`]. It is called before any agent can connect, and at each change.
+    #[allow(dead_code)]
+    fn set_rules(&self, _rules: Rules) {}
+
+    /// Nothing starts while there is a reason. It is called as `set_rules` is.
+    #[allow(dead_code)]
+    fn pause_starts(&self, _reason: Option<String>) {}
+
+    /// Of a job that is not submitted yet. None if the scheduler cannot tell.
+    #[allow(dead_code)]
+    fn forecast<'a>(&'a self, _owner: &'a Person, _spec: &'a JobSpec) -> Reply<'a, Option<Forecast>> {
+        Box::pin(async { Ok(None) })
     }
 
     fn status(&self) -> ClusterStatus {

@@ -1,11 +1,14 @@
 //! The control stream. The agent begins with `Hello`, and the head answers `Welcome` or `Refused`.
 //! Every command is safe to repeat, and after a `Welcome` the head repeats all that still holds.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::work::{Allocation, Assignment, Ending, Limits, Record, Usage};
-use crate::model::AllocationKey;
+use super::work::{Allocation, Assignment, Devices, Ending, Limits, Record, Usage};
+use crate::model::command::Signal;
 use crate::model::node::{NodeFacts, Reading};
+use crate::model::{AllocationKey, GrantKey};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,6 +31,10 @@ pub enum ToHead {
         allocation: AllocationKey,
         ending: Ending,
         usage: Usage,
+    },
+    /// The node should take no more work, through a fault of its own. The text is a sentence.
+    Unfit {
+        why: String,
     },
     /// This account connected to the agent's socket. The head opens a stream for the call, and serves its API on it.
     LocalCall {
@@ -60,10 +67,35 @@ pub enum ToAgent {
     Limit {
         allocation: AllocationKey,
         limits: Limits,
+        devices: Devices,
     },
     Assign {
         allocation: AllocationKey,
         assignment: Assignment,
+    },
+    /// The grant starts no more subtasks, and hands them back. If the one that runs is in `stop`, its processes get
+    /// TERM, and KILL after the grace period. A grant that the keeper does not have is passed over.
+    Withdraw {
+        allocation: AllocationKey,
+        grant: GrantKey,
+        stop: Range<u32>,
+        grace_ms: u64,
+    },
+    /// For the process group of the grant's present run. Unlike the others, it is sent only once.
+    Signal {
+        allocation: AllocationKey,
+        grant: GrantKey,
+        signal: Signal,
+    },
+    /// Freezes all of its processes, or thaws them. No time limit runs down while they are frozen. `Close` thaws too.
+    Suspend {
+        allocation: AllocationKey,
+        is_suspended: bool,
+    },
+    /// Takes the place of the allocation's `time_left_ms`.
+    Deadline {
+        allocation: AllocationKey,
+        time_left_ms: Option<u64>,
     },
     /// Start nothing more, send TERM to every process, and KILL after the grace period.
     Close {

@@ -17,11 +17,15 @@ pub struct Allocation {
     pub job_id: i64,
     pub job_name: String,
     pub account: String,
+    pub project: String,
+    pub template: String,
+    pub is_exclusive: bool,
     /// In place of the login environment.
     pub base_env: Option<Environment>,
     /// Added to it.
     pub env: Environment,
     pub limits: Limits,
+    pub devices: Devices,
     /// Until the job's time limit. A length of time, since clocks may differ.
     pub time_left_ms: Option<u64>,
     /// Between TERM and KILL at the time limit.
@@ -35,6 +39,21 @@ pub struct Allocation {
 pub struct Limits {
     pub cores: u32,
     pub memory_mb: u64,
+}
+
+/// Which parts of a node, each counted from 0: cores socket by socket, and GPUs as the agent listed them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Devices {
+    pub cores: Vec<u32>,
+    pub gpus: Vec<u32>,
+}
+
+/// One of the nodes of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub cores: u32,
+    pub units: u32,
 }
 
 /// Grants for one task.
@@ -57,6 +76,12 @@ pub struct Grant {
     /// The first subtask always starts. Those that have not started this long after it are handed
     /// back, so that one slow run cannot hold up the rest. So are those after one that cannot start.
     pub window_ms: u64,
+    /// What its runs have of this node.
+    pub devices: Devices,
+    /// This node comes first. The job has an allocation on each of the others for as long as the run lasts.
+    pub hosts: Vec<Host>,
+    /// How often its one subtask has failed and been tried again, with the last exit code.
+    pub retry: Option<(u32, Option<i32>)>,
 }
 
 /// An entry of a keeper's spool. Its user can forge these, so the head checks each against its grants.

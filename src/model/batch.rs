@@ -10,8 +10,6 @@ use super::sweep::Sweep;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 pub struct Batch {
-    /// For each run, from its own start.
-    pub time_limit_seconds: Option<u64>,
     /// Whether output files are added to, and never emptied.
     pub appends: bool,
     /// Of an array that is not one range, in order. The task's sweep then only spans them.

@@ -37,6 +37,12 @@ words! {
         Qos = "qos",
         Gpus = "gpus",
         Reservations = "reservations",
+        /// Units, runs that span nodes, named and exclusive nodes, and licences.
+        Placement = "placement",
+        /// Kinds of task, retries, exit codes, dependencies between jobs, and changes to a job that has been submitted.
+        Workflows = "workflows",
+        /// The portal holds its policy, limits and reservations.
+        Policy = "policy",
     }
 }
 
@@ -58,6 +64,9 @@ impl Feature {
             Self::Qos => "give a job a QOS",
             Self::Gpus => "give a job GPUs",
             Self::Reservations => "place a job in a reservation",
+            Self::Placement => "take that from the portal's description of a job; use an #SBATCH line",
+            Self::Workflows => "do that for a job",
+            Self::Policy => "take its policy from the portal",
         };
         format!("The scheduler of {cluster} cannot {deed}.")
     }
@@ -65,20 +74,34 @@ impl Feature {
 
 /// Refuses, by its field, whatever a job asks of a feature that is not among these.
 pub fn check_features(spec: &JobSpec, cluster: &str, features: &[Feature]) -> Result<(), Invalid> {
-    let asterisk = spec.tasks.iter().position(|task| task.asterisk);
-    let wishes = [
-        (Feature::Priority, spec.priority.is_some(), "priority"),
-        (Feature::NodeGroups, !spec.node_groups.is_empty(), "node_groups"),
-        (Feature::Asterisk, asterisk.is_some(), &*format!("tasks[{}].asterisk", asterisk.unwrap_or(0))),
-        (Feature::Partitions, !spec.partition.is_empty(), "partition"),
-        (Feature::Qos, !spec.qos.is_empty(), "qos"),
-        (Feature::Gpus, spec.gpus.is_some(), "gpus"),
-        (Feature::Reservations, !spec.reservation.is_empty(), "reservation"),
-    ];
-    match wishes.iter().find(|(feature, is_wanted, _)| *is_wanted && !features.contains(feature)) {
-        Some((feature, _, field)) => Err(Invalid::new(*field, format!("{} Leave out {field}.", feature.lack(cluster)))),
-        None => Ok(()),
+    fn is_set<T: Default + PartialEq>(value: &T) -> bool {
+        *value != T::default()
     }
+    macro_rules! wishes {
+        ($of:expr, $($feature:ident: $($field:ident)*;)*) => {
+            [$($((Feature::$feature, is_set(&$of.$field), stringify!($field)),)*)*].into_iter()
+        };
+    }
+    let is_lacking = |(feature, is_wanted, _): &(Feature, bool, &str)| *is_wanted && !features.contains(feature);
+    let refusal = |(feature, _, field): (Feature, bool, &str)| {
+        Invalid::new(field, format!("{} Leave out {field}.", feature.lack(cluster)))
+    };
+    let mut of_job = wishes!(spec,
+        Priority: priority; NodeGroups: node_groups group_match; Partitions: partition; Qos: qos; Gpus: gpus;
+        Reservations: reservation; Policy: preemptable;
+        Placement: unit min_units max_units nodes excluded_nodes node_filter node_order exclusive single_node licenses;
+        Workflows: depends_on held hold_until run_until_canceled fail_on_task_failure run_dependents_anyway
+            valid_exit_codes retries;
+    );
+    let of_tasks = spec.tasks.iter().enumerate().find_map(|(index, task)| {
+        let mut wishes = wishes!(task,
+            Asterisk: asterisk; NodeGroups: node_group;
+            Placement: gpus min_units max_units units_per_node required_nodes exclusive time_limit_seconds stdin;
+            Workflows: kind valid_exit_codes retries fail_job_after;
+        );
+        Some(refusal(wishes.find(is_lacking)?).within(&format!("tasks[{index}]")))
+    });
+    of_job.find(is_lacking).map(refusal).or(of_tasks).map_or(Ok(()), Err)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -118,6 +141,7 @@ pub struct ClusterStatus {
     pub partitions: Vec<Partition>,
     pub gpus: Vec<Gpus>,
     pub reservations: Vec<Reservation>,
+    pub licenses: Vec<Licenses>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -155,6 +179,26 @@ pub struct Reservation {
     pub starts_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
     pub ends_at: Timestamp,
+}
+
+/// The licences of one name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Licenses {
+    pub name: String,
+    pub count: u32,
+    pub in_use: u32,
+}
+
+/// When a job that waits is likely to start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[allow(dead_code)]
+pub struct Forecast {
+    /// If all jobs before it take their whole time limits. Null if one that it waits for has none.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start_at: Option<Timestamp>,
+    pub starts_at_once: bool,
+    /// Its place in the queue, from 1.
+    pub position: Option<u32>,
 }
 
 /// What one person's jobs may name.

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::cluster::Feature;
+use super::priority::Priority;
+use super::spec::TaskSpec;
 use super::{units, words};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +19,38 @@ pub enum JobCommand {
     Release,
     Signal(Signal),
     TimeLimit { seconds: u64 },
+}
+
+/// A change to a job of a cluster that has [`Feature::Workflows`].
+#[derive(Clone, Debug, PartialEq)]
+#[allow(dead_code)]
+pub enum Amendment {
+    /// They may depend on the tasks that it has.
+    AddTasks(Vec<TaskSpec>),
+    Change(JobChange),
+    /// Stops it as a cancel does, but it ends as finished.
+    Finish,
+    /// Queues again the subtasks that failed, and those that were canceled because of them. Whatever runs goes on.
+    /// Their tasks get this much memory for each unit.
+    RerunFailed {
+        memory_mb: Option<u64>,
+    },
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[allow(dead_code)]
+pub struct JobChange {
+    pub name: Option<String>,
+    pub priority: Option<Priority>,
+    /// A time that has passed lets it start.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub hold_until: Option<Timestamp>,
+    pub run_until_canceled: Option<bool>,
+    /// From 0 to 100.
+    pub progress: Option<u8>,
+    pub progress_message: Option<String>,
 }
 
 words! {

@@ -1,8 +1,9 @@
 //! Host lists such as `node[01-03,07],login`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::ranges::RangeSet;
+use super::{check_name, shorten, units};
 
 /// Folds names that differ only in a trailing number.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -53,8 +54,65 @@ pub fn unfold(list: &str) -> Vec<String> {
     names
 }
 
+const MAX_TYPED_NAMES: usize = 20_000;
+
+/// The names in a list that someone typed, such as `rack[1-2]n[01-16], login`, each once and in lower case.
+pub fn parse(list: &str) -> Result<Vec<String>, String> {
+    let mut is_inside = false;
+    let is_between = |c: char| {
+        is_inside = c == '[' || is_inside && c != ']';
+        !is_inside && (c == ',' || c == ';' || c.is_whitespace())
+    };
+    let (mut names, mut seen) = (Vec::new(), HashSet::new());
+    for pattern in list.split(is_between).filter(|pattern| !pattern.is_empty()) {
+        let found = expand(&pattern.to_ascii_lowercase(), MAX_TYPED_NAMES - names.len())?;
+        found.iter().try_for_each(|name| check_name("", name)).map_err(|fault| fault.message)?;
+        names.extend(found);
+    }
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
+    let unclear = || format!("{:?} is not a host list. Write it as node[01-32,40].", shorten(pattern, 70));
+    let too_many = || format!("A host list names at most {} nodes.", units::grouped(MAX_TYPED_NAMES as u64));
+    let (mut names, mut rest) = (vec![String::new()], pattern);
+    while let Some((stem, opened)) = rest.split_once('[') {
+        let spans;
+        (spans, rest) = opened.split_once(']').ok_or_else(unclear)?;
+        let mut numbers = Vec::new();
+        for span in spans.split(',') {
+            let (first, last) = span.split_once('-').unwrap_or((span, span));
+            let ends = first.trim().parse::<u32>().ok().zip(last.trim().parse::<u32>().ok());
+            let (from, to) =
+                ends.filter(|(from, to)| from <= to && stem.len() + first.len() <= 64).ok_or_else(unclear)?;
+            if (numbers.len() + (to - from) as usize + 1) * names.len() > most {
+                return Err(too_many());
+            }
+            numbers.extend((from..=to).map(|number| format!("{stem}{number:0width$}", width = first.trim().len())));
+        }
+        names = names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{number}"))).collect();
+        check_name("", &names[0]).map_err(|fault| fault.message)?;
+    }
+    let rest = shorten(rest, 70);
+    if names.len() > most { Err(too_many()) } else { Ok(names.into_iter().map(|name| name + &rest).collect()) }
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_typed_list_is_read_or_refused_with_its_cause() {
+        assert_eq!(
+            super::parse(" R[1-2]n[08, 9]x,login r1n9x").unwrap(),
+            ["r1n08x", "r1n9x", "r2n08x", "r2n9x", "login"]
+        );
+        for (list, cause) in
+            [("n[1-", "not a host"), ("n[3-1]", "not a host"), ("n]", "usable"), ("n[1-999][1-99]", "20,000")]
+        {
+            assert!(super::parse(list).unwrap_err().contains(cause), "{list}");
+        }
+    }
+
     #[test]
     fn folds_runs_and_keeps_padding() {
         let names = ["node07", "node01", "login", "node02", "node03", "gpu1", "node01"];

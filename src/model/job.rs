@@ -137,6 +137,15 @@ pub struct JobFacts {
     /// The scheduler's forecast for what waits.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expected_start_at: Option<Timestamp>,
+    /// Its place in the queue, from 1, if it waits near the front.
+    pub position: Option<u32>,
+    /// Frozen while a job of higher priority has its cores.
+    pub suspended: bool,
+    /// Whether a run has failed for lack of memory.
+    pub out_of_memory: bool,
+    /// From 0 to 100, as the job itself has reported it.
+    pub progress: Option<u8>,
+    pub progress_message: String,
     /// Whether it was submitted outside the portal.
     pub external: bool,
 }
@@ -186,6 +195,10 @@ pub struct JobUsage {
     pub cpu_ms: u64,
     /// Cores held, times how long they were held.
     pub core_ms: u64,
+    /// GPUs held, times how long they were held.
+    pub gpu_ms: u64,
+    /// In millionths of the site's currency.
+    pub cost: u64,
     /// The most memory in use on any one node.
     pub peak_memory_mb: u64,
     /// The most memory held on any one node.

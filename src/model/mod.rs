@@ -4,7 +4,9 @@ pub mod attempt;
 pub mod batch;
 pub mod cluster;
 pub mod command;
+pub mod exit_codes;
 pub mod files;
+pub mod gpu;
 pub mod hostlist;
 pub mod job;
 mod mistakes;
@@ -12,6 +14,7 @@ pub mod mode;
 pub mod node;
 pub mod os_text;
 pub mod person;
+pub mod policy;
 pub mod priority;
 pub mod ranges;
 pub mod settings;
@@ -52,9 +55,9 @@ keys! {
 macro_rules! words {
     // As a `literal`, utoipa would not see the word, and would put the variant's name in the OpenAPI document.
     ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:tt,)* }) => {
-        $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        $(#[$doc])*
         pub enum $name {
             $($(#[$note])* #[serde(rename = $word)] $variant,)*
         }

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::cluster::Gpus;
+use super::gpu::{GpuDevice, MAX_GPUS_PER_NODE};
 use super::{NodeKey, shorten, words};
+
+pub const MAX_CORES_PER_NODE: u32 = 1024;
 
 words! {
     NodeState {
@@ -79,6 +82,10 @@ pub struct NodeFacts {
     pub limits_note: String,
     /// The one account that an agent without root can run work as.
     pub only_account: Option<String>,
+    /// The cores are numbered socket by socket. 0 counts as 1.
+    pub sockets: u32,
+    /// Offered to jobs.
+    pub gpu_devices: Vec<GpuDevice>,
     /// As Slurm counts them.
     pub gpus: Vec<Gpus>,
 }
@@ -125,13 +132,14 @@ impl NodeFacts {
     /// An agent may say anything, so its figures and texts are cut to size.
     pub fn bounded(self) -> Self {
         Self {
-            cores: self.cores.min(1 << 16),
+            cores: self.cores.min(MAX_CORES_PER_NODE),
             memory_mb: self.memory_mb.min(super::spec::MAX_MEMORY_MB),
             os: shorten(&self.os, 200),
             agent_version: shorten(&self.agent_version, 40),
             limits_note: shorten(&self.limits_note, 1000),
             only_account: self.only_account.map(|account| shorten(&account, 256)),
             gpus: Vec::new(),
+            gpu_devices: self.gpu_devices.into_iter().take(MAX_GPUS_PER_NODE).collect(),
             ..self
         }
     }

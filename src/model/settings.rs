@@ -89,7 +89,7 @@ impl Settings {
     /// Fills in what a job leaves to the site.
     pub fn apply_defaults(&self, spec: &mut JobSpec) {
         spec.priority.get_or_insert(Priority::default().min(self.highest_user_priority));
-        if spec.tasks.iter().any(|task| task.time_limit_seconds().is_none()) {
+        if spec.tasks.iter().any(|task| task.time_limit_seconds.is_none()) {
             spec.time_limit_seconds = spec.time_limit_seconds.or(self.default_time_limit_seconds);
         }
         let cores = *spec.cores.get_or_insert(self.default_cores);

@@ -121,10 +121,10 @@ impl Store {
 
 impl Write<'_> {
     async fn save_jobs(&mut self, changes: &Changes) -> Result<()> {
-        const FIXED: &str = "key, cluster, id, owner_key, belongs_to, owner, lower_owner, account, priority,
+        const FIXED: &str = "key, cluster, id, owner_key, belongs_to, owner, lower_owner, account,
             submitted_at, idempotency_key";
-        const MOVING: &str = "name, project, search_text, cores, time_limit_seconds, facts,
-            state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, peak_memory_mb,
+        const MOVING: &str = "priority, name, project, search_text, cores, time_limit_seconds, facts,
+            state, reason, last_error, counts, cores_in_use, nodes, cpu_ms, core_ms, gpu_ms, cost, peak_memory_mb,
             held_memory_mb, started_at, ended_at, backend_state";
         let jobs = changes.jobs.iter().map(|(it, backend_state)| {
             let search_text = format!("{}\n{}\n{}", it.name, it.project, it.owner).to_lowercase();
@@ -132,10 +132,11 @@ impl Write<'_> {
             #[rustfmt::skip]
             let row = values![
                 it.key, it.cluster, it.id, it.owner_key, belongs_to(it.owner_key, &it.account), it.owner,
-                it.owner.to_lowercase(), it.account, it.priority, it.submitted_at, idempotency_key,
-                it.name, it.project, search_text, it.cores, it.time_limit_seconds, json(&it.facts),
+                it.owner.to_lowercase(), it.account, it.submitted_at, idempotency_key,
+                it.priority, it.name, it.project, search_text, it.cores, it.time_limit_seconds, json(&it.facts),
                 it.state, it.reason, it.last_error, json(&it.subtasks), it.cores_in_use, it.nodes, it.usage.cpu_ms,
-                it.usage.core_ms, it.usage.peak_memory_mb, it.usage.held_memory_mb, it.started_at, it.ended_at, backend_state,
+                it.usage.core_ms, it.usage.gpu_ms, it.usage.cost, it.usage.peak_memory_mb, it.usage.held_memory_mb,
+                it.started_at, it.ended_at, backend_state,
             ];
             row
         });

@@ -308,6 +308,8 @@ fn job(row: &Row) -> Result<Job> {
         usage: JobUsage {
             cpu_ms: row.get("cpu_ms")?,
             core_ms: row.get("core_ms")?,
+            gpu_ms: row.get("gpu_ms")?,
+            cost: row.get("cost")?,
             peak_memory_mb: row.get("peak_memory_mb")?,
             held_memory_mb: row.get("held_memory_mb")?,
         },

@@ -105,7 +105,7 @@ impl Slot<'_> {
         job.running.fetch_add(1, SeqCst);
         let mut output = KeptOutput::new(&job.spool, grant, subtask, job.charter.allocation.kept_output_bytes);
         let exit = kept.map_or_else(|| child.wait(), |pipe| output.follow(&child, pipe));
-        let passed_limit = self.spec.time_limit_seconds().filter(|_| watch.is_some_and(Watch::end));
+        let passed_limit = self.spec.time_limit_seconds.filter(|_| watch.is_some_and(Watch::end));
         let was_alone = job.running.fetch_sub(1, SeqCst) == 1;
         let last_error = match error_file {
             _ if exit.status.success() && passed_limit.is_none() => String::new(),
@@ -168,7 +168,7 @@ impl Slot<'_> {
         command.envs(&self.variables).env("PWD", &folder).env("NODEHOUSE_SUBTASK", subtask.to_string());
         command.envs(run.value.map(|value| ("NODEHOUSE_VALUE", value.to_string())));
         let grace = Duration::from_millis(charter.allocation.grace_ms);
-        let watch = self.spec.time_limit_seconds().map(|limit| Watch::new(Duration::from_secs(limit), grace));
+        let watch = self.spec.time_limit_seconds.map(|limit| Watch::new(Duration::from_secs(limit), grace));
         let watch = watch.transpose().map_err(no_process)?;
         let child = Child::spawn(command).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => no_process(error),

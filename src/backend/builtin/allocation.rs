@@ -120,7 +120,7 @@ impl Allocation {
         }
         // An agent that knows the allocation already takes nothing from a repeated `Open`.
         if self.told.limits.replace(limits) != Some(limits) {
-            news.push(ToAgent::Limit { allocation: key, limits });
+            news.push(ToAgent::Limit { allocation: key, limits, devices: Default::default() });
         }
         let untold = self.grants.range(GrantKey(self.told.last_grant.0 + 1)..);
         let untold: Vec<_> = untold.filter(|(_, grant)| !grant.left.is_empty()).collect();
@@ -129,6 +129,9 @@ impl Allocation {
                 key,
                 subtasks: it.left.clone(),
                 window_ms: GRANT_WINDOW_MS,
+                devices: Default::default(),
+                hosts: Vec::new(),
+                retry: None,
             };
             let task = same_task[0].1.task;
             let spec = Arc::new(job.spec.task(task as usize - 1));
@@ -157,7 +160,11 @@ fn opening(key: AllocationKey, job: &ActiveJob, limits: Limits, grace_ms: u64) -
         account: job.job.account.clone(),
         base_env: job.spec.base_env.clone(),
         env: job.spec.env.clone(),
+        project: job.job.project.clone(),
+        template: job.spec.template.clone(),
+        is_exclusive: job.spec.exclusive,
         limits,
+        devices: Default::default(),
         time_left_ms: job.deadline().map(|deadline| u64::try_from(time_left(deadline)).unwrap_or_default()),
         grace_ms,
         kept_output_bytes: kept_bytes_per_run(job),

@@ -103,13 +103,16 @@ impl Script {
             indexes: array.map(|array| array.ranges.clone()).filter(|ranges| ranges.len() > 1).unwrap_or_default(),
             ..Batch::default()
         };
-        match self.time_limit_seconds.filter(|_| job.time_limit_seconds.is_none()) {
-            Some(0) => batch.time_limit_seconds = site.default_time_limit_seconds.map(|_| MAX_TIME_LIMIT_SECONDS),
-            limit => batch.time_limit_seconds = limit,
-        }
+        let limit =
+            match self.time_limit_seconds.filter(|_| job.time_limit_seconds.or(task.time_limit_seconds).is_none()) {
+                Some(0) => site.default_time_limit_seconds.map(|_| MAX_TIME_LIMIT_SECONDS),
+                limit => limit,
+            };
         // The agent, which is root, enforces a job's limit, and the pages show it.
         if is_alone && sweep.is_none() {
-            job.time_limit_seconds = job.time_limit_seconds.or(batch.time_limit_seconds.take());
+            job.time_limit_seconds = job.time_limit_seconds.or(limit);
+        } else {
+            task.time_limit_seconds = task.time_limit_seconds.or(limit);
         }
         let ranges = array.map_or(sweep.as_slice(), |array| &array.ranges);
         batch.env = self.variables(job, cores, stated.memory_mb.or(memory), ranges);

@@ -198,7 +198,7 @@ fn what_is_stated_outside_the_script_wins_and_the_sites_defaults_come_last() {
         [&job.name, &job.project, &job.node_groups[0], &task.work_dir, &task.stdout],
         ["tail", "own", "small", "/w", "tail"]
     );
-    assert_eq!((job.time_limit_seconds, task.time_limit_seconds(), job.max_cores), (Some(30), None, None));
+    assert_eq!((job.time_limit_seconds, task.time_limit_seconds, job.max_cores), (Some(30), None, None));
     assert_eq!((job.needs(0), job.subtasks(), json!(task.env)), ((3, Some(300)), 2, json!({"B": "2"})));
     assert_eq!(task.batch.unwrap().env["SLURM_CPUS_PER_TASK"], "3");
 
@@ -208,7 +208,7 @@ fn what_is_stated_outside_the_script_wins_and_the_sites_defaults_come_last() {
     assert!(at_site("-t unlimited").time_limit_seconds > Some(365 * 86400));
     let array = at_site("-t 90 -a 1-9%3");
     assert_eq!(
-        (array.time_limit_seconds, array.task(0).time_limit_seconds(), array.max_cores),
+        (array.time_limit_seconds, array.task(0).time_limit_seconds, array.max_cores),
         (None, Some(5400), Some(6))
     );
 }
@@ -229,7 +229,7 @@ fn each_of_several_tasks_has_its_own_header() {
     let tasks = ["-A aero -c 2 -t 5", "-A hydro -c 4 -a 1-3%1"].map(|options| json!({"script": script(options)}));
     let (job, warnings) = honoured_at(&Settings::default(), json!({"tasks": tasks})).unwrap();
     assert_eq!((job.project.as_str(), job.needs(0).0, job.needs(1).0, job.subtasks()), ("aero", 2, 4, 4));
-    assert_eq!((job.time_limit_seconds, job.task(0).time_limit_seconds()), (None, Some(300)));
+    assert_eq!((job.time_limit_seconds, job.task(0).time_limit_seconds), (None, Some(300)));
     assert!(warnings[0].starts_with("Task 2. Line 2, --account: ignored"), "{warnings:?}");
     assert!(warnings[1].starts_with("Task 2. Line 2, --array: its % is ignored"), "{warnings:?}");
 }

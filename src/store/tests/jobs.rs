@@ -58,7 +58,14 @@ async fn a_job_comes_back_as_it_was_stored(lab: Lab) -> Result<()> {
         subtasks: Counts { failed: 1, ..Default::default() },
         cores_in_use: 3,
         nodes: "cn[1-2]".into(),
-        usage: JobUsage { cpu_ms: u64::MAX, core_ms: 1 << 40, peak_memory_mb: 3, held_memory_mb: 4 },
+        usage: JobUsage {
+            cpu_ms: u64::MAX,
+            core_ms: 1 << 40,
+            gpu_ms: 5,
+            cost: 6,
+            peak_memory_mb: 3,
+            held_memory_mb: 4,
+        },
         started_at: Some(at(2)),
         ended_at: Some(at(3)),
         ..job

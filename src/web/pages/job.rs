@@ -222,7 +222,7 @@ impl JobPage {
     }
 
     fn time_limit_of_a_run(&self) -> Option<u64> {
-        self.work.as_ref()?.task.spec.time_limit_seconds()
+        self.work.as_ref()?.task.spec.time_limit_seconds
     }
 
     /// This page with another task or subtask chosen.
