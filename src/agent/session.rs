@@ -176,7 +176,7 @@ impl Session {
                 | ToAgent::Suspend { .. }
                 | ToAgent::Deadline { .. } => {}
                 ToAgent::Refused { why } => return Err(Parting::Refused(why)),
-                ToAgent::Open(allocation) => agent.allocations.open(&agent, allocation),
+                ToAgent::Open(allocation) => agent.allocations.open(&agent, *allocation),
                 ToAgent::Limit { allocation, limits, .. } => pass(allocation, Command::Limit(limits)),
                 ToAgent::Assign { allocation, assignment } => pass(allocation, Command::Assign(assignment)),
                 ToAgent::Close { allocation, grace_ms } => agent.allocations.close(&agent, allocation, grace_ms),

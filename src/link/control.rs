@@ -62,7 +62,7 @@ pub enum ToAgent {
     },
     /// Answers a heartbeat, so that the agent notices a head that went silent.
     Alive,
-    Open(Allocation),
+    Open(Box<Allocation>),
     /// Takes effect before any assignment that follows it.
     Limit {
         allocation: AllocationKey,

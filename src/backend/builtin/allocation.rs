@@ -116,7 +116,7 @@ impl Allocation {
         let mut news = Vec::new();
         let limits = Limits { cores: self.held.cores, memory_mb: self.held.memory_mb };
         if self.told.limits.is_none() {
-            news.push(ToAgent::Open(opening(key, job, limits, grace_ms)));
+            news.push(ToAgent::Open(Box::new(opening(key, job, limits, grace_ms))));
         }
         // An agent that knows the allocation already takes nothing from a repeated `Open`.
         if self.told.limits.replace(limits) != Some(limits) {
