@@ -4,12 +4,14 @@
 mod accounts;
 mod allocation;
 mod dial;
+mod gpus;
 mod identity;
 mod keeper;
 mod launcher;
 mod local;
 mod options;
 mod os;
+mod sensors;
 mod session;
 mod shells;
 mod terminal;
@@ -58,6 +60,7 @@ struct Agent {
     mark: String,
     boot_id: String,
     facts: NodeFacts,
+    sensors: sensors::Sensors,
     policy: Policy,
     home_bases: Vec<PathBuf>,
     /// The parent of the allocations' cgroups.
@@ -186,7 +189,9 @@ impl Agent {
         if !is_quiet {
             tracing::info!("{limits_note}");
         }
+        let (sensors, gpu_devices) = sensors::Sensors::start(&config)?;
         let facts = NodeFacts {
+            gpu_devices,
             cores: config.cores.unwrap_or_else(machine::cores),
             memory_mb: config.memory_mb.unwrap_or_else(|| machine::memory_mb(&mounts)),
             os: machine::os_name(),
@@ -202,6 +207,7 @@ impl Agent {
             mark,
             boot_id: machine::boot_id(),
             facts,
+            sensors,
             policy: Policy { min_uid: config.min_uid, allow_accounts: config.allow_accounts },
             home_bases: config.home_bases,
             cgroup,

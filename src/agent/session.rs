@@ -15,7 +15,6 @@ use tokio::time::{MissedTickBehavior, timeout};
 use super::allocation::Command;
 use super::dial::{self, Connection};
 use super::identity::{Identity, Membership};
-use super::os::machine;
 use super::{Agent, shells, workers};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
 use crate::link::join::JoinToken;
@@ -209,7 +208,7 @@ async fn speak(
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let first = tokio::select! {
-            _ = beats.tick() => ToHead::Heartbeat { reading: machine::reading(), usage: agent.allocations.usage() },
+            _ = beats.tick() => ToHead::Heartbeat { reading: agent.sensors.reading(), usage: agent.allocations.usage() },
             Some(message) = outbox.recv() => message,
         };
         let mut batch = Vec::new();

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::model::gpu::{GpuDevice, MAX_GPUS_PER_NODE};
+
 /// Where an agent with root listens for the command line.
 pub const SYSTEM_SOCKET: &str = "/run/nodehouse/agent.sock";
 
@@ -21,6 +23,12 @@ pub struct AgentConfig {
     pub socket: Option<PathBuf>,
     pub cores: Option<u32>,
     pub memory_mb: Option<u64>,
+    /// In place of those that the driver lists.
+    pub gpu: Option<Vec<GpuConfig>>,
+    /// A name that the loader finds, or a path. Empty for none.
+    pub nvml_library: PathBuf,
+    /// Folders whose file systems are watched for fullness, in place of all local ones.
+    pub disks: Option<Vec<PathBuf>>,
     /// Accounts with a lower uid are refused.
     pub min_uid: u32,
     /// Accounts that are allowed although they are below `min_uid`.
@@ -33,6 +41,16 @@ pub struct AgentConfig {
     pub pam_service: Option<String>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GpuConfig {
+    /// Defaults to its place in the list, from 0.
+    id: Option<String>,
+    model: String,
+    memory_mb: u64,
+    files: Vec<String>,
+}
+
 impl Default for AgentConfig {
     fn default() -> Self {
         Self {
@@ -42,6 +60,9 @@ impl Default for AgentConfig {
             socket: None,
             cores: None,
             memory_mb: None,
+            gpu: None,
+            nvml_library: "libnvidia-ml.so.1".into(),
+            disks: None,
             min_uid: 1000,
             allow_accounts: Vec::new(),
             home_bases: vec!["/home".into()],
@@ -63,6 +84,35 @@ impl AgentConfig {
         if let Some(service) = config.pam_service.as_ref().filter(|service| !is_there(*service)) {
             anyhow::bail!("{}: pam_service is {service:?}, but /etc/pam.d has no such file", path.display());
         }
+        config.check_gpus().map_err(|why| anyhow::anyhow!("{}: {why}", path.display()))?;
         Ok(config)
+    }
+
+    /// None if they are to be discovered.
+    pub fn gpu_devices(&self) -> Option<Vec<GpuDevice>> {
+        let device = |(place, GpuConfig { id, model, memory_mb, files }): (usize, GpuConfig)| GpuDevice {
+            id: id.unwrap_or_else(|| place.to_string()),
+            model,
+            memory_mb,
+            files,
+        };
+        Some(self.gpu.clone()?.into_iter().enumerate().map(device).collect())
+    }
+
+    fn check_gpus(&self) -> Result<(), String> {
+        let gpus = self.gpu_devices().unwrap_or_default();
+        if gpus.len() > MAX_GPUS_PER_NODE {
+            return Err(format!("a node can offer at most {MAX_GPUS_PER_NODE} GPUs"));
+        }
+        for (place, GpuDevice { id, files, .. }) in gpus.iter().enumerate() {
+            if id.is_empty() || id.contains([',', ' ']) {
+                return Err(format!("{id:?} is not the id of one GPU; give each GPU a [[gpu]] of its own"));
+            } else if gpus[..place].iter().any(|earlier| earlier.id == *id) {
+                return Err(format!("two GPUs have the id {id:?}"));
+            } else if let Some(file) = files.iter().find(|file| !file.starts_with('/')) {
+                return Err(format!("the file {file:?} of GPU {id} is not an absolute path"));
+            }
+        }
+        Ok(())
     }
 }

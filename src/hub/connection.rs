@@ -232,7 +232,7 @@ impl Hub {
         let mut renewal_due = Instant::now();
         let opening = Arc::new(Semaphore::new(MAX_OPENING_CALLS));
         loop {
-            let message = timeout(self.longest_silence, frame::read(input, frame::MAX_BYTES)).await??;
+            let mut message = timeout(self.longest_silence, frame::read(input, frame::MAX_BYTES)).await??;
             if let ToHead::LocalCall { call, account } = message {
                 let place =
                     opening.clone().try_acquire_owned().map_err(|_| io::Error::other("too many local calls"))?;
@@ -245,7 +245,8 @@ impl Hub {
                 });
                 continue;
             }
-            if matches!(message, ToHead::Heartbeat { .. }) {
+            if let ToHead::Heartbeat { reading, .. } = &mut message {
+                *reading = std::mem::take(reading).bounded();
                 link.send(ToAgent::Alive);
                 if renewal_due <= Instant::now() {
                     renewal_due += CERTIFICATE_RENEWAL;

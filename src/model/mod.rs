@@ -17,6 +17,7 @@ pub mod person;
 pub mod policy;
 pub mod priority;
 pub mod ranges;
+pub mod reading;
 pub mod settings;
 pub mod sharing;
 pub mod shell;

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use super::cluster::Gpus;
 use super::gpu::{GpuDevice, MAX_GPUS_PER_NODE};
+pub use super::reading::Reading;
 use super::{NodeKey, shorten, words};
 
 pub const MAX_CORES_PER_NODE: u32 = 1024;
@@ -88,16 +89,6 @@ pub struct NodeFacts {
     pub gpu_devices: Vec<GpuDevice>,
     /// As Slurm counts them.
     pub gpus: Vec<Gpus>,
-}
-
-/// What an agent measures with each heartbeat.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Reading {
-    /// The load average over one minute.
-    pub load: f64,
-    /// In use by everything on the machine.
-    pub memory_used_mb: u64,
 }
 
 /// What an administrator may change about a node. What is left out stays as it is.

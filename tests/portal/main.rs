@@ -15,6 +15,7 @@ mod nodes;
 mod pages;
 mod people;
 mod queue;
+mod readings;
 mod roles;
 mod running;
 mod scripts;

@@ -1,12 +1,11 @@
-//! Facts and readings of this machine, and its clock.
+//! Facts of this machine, and its clock.
 
 use std::fs;
 
 use super::figure;
 use super::mounts::Mounts;
-use crate::model::node::Reading;
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
@@ -25,13 +24,6 @@ pub fn os_name() -> String {
     let release = read("/etc/os-release");
     let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
     name.map_or("Linux", |name| name.trim_matches(['"', '\''])).to_owned()
-}
-
-pub fn reading() -> Reading {
-    let memory = read("/proc/meminfo");
-    let [total, available] = ["MemTotal:", "MemAvailable:"].map(|name| figure(&memory, name).unwrap_or(0));
-    let load = read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok());
-    Reading { load: load.unwrap_or(0.0), memory_used_mb: total.saturating_sub(available) >> 10 }
 }
 
 pub fn boot_id() -> String {

@@ -3,7 +3,9 @@
 pub mod account;
 pub mod cgroup;
 pub mod machine;
+pub mod meter;
 pub mod mounts;
+pub mod nvml;
 pub mod pam;
 pub mod process;
 pub mod pty;
@@ -13,7 +15,7 @@ pub mod tree;
 use std::io;
 
 /// The number after `name` in a file with a name and a number on each line.
-fn figure(text: &str, name: &str) -> Option<u64> {
+pub fn figure(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         (words.next()? == name).then(|| words.next()?.parse().ok())?

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::allocation::{Told, bounded};
+use super::allocation::Told;
 use super::cluster::Cluster;
 use super::job::Stop;
 use super::reports::Fate;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
-use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState, Reading, is_mass_silence};
+use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Offer, Size};
 
@@ -104,8 +104,8 @@ impl Cluster {
         (member.silence, member.node.seen_at) = (Duration::ZERO, Timestamp::now());
         self.set_health(key, Health::Ok);
         match message {
-            ToHead::Heartbeat { reading: Reading { load, memory_used_mb }, usage } => {
-                self.member(key).node.reading = Reading { load, memory_used_mb: bounded(memory_used_mb) };
+            ToHead::Heartbeat { reading, usage } => {
+                self.member(key).node.reading = reading;
                 self.measured.nodes.insert(key);
                 for (held, usage) in usage {
                     if let Some(allocation) = self.allocations.get_mut(&held).filter(|it| it.node == key) {

@@ -92,6 +92,8 @@ fn node(cluster: &str, [name, _, states, cpus, memory, held, free, load, gres, g
         reading: Reading {
             load: load.parse().unwrap_or(0.0),
             memory_used_mb: memory_mb.saturating_sub(number(free).unwrap_or(memory_mb)),
+            memory_installed_mb: memory_mb,
+            ..Reading::default()
         },
         cores_in_use,
         memory_in_use_mb: number(held).unwrap_or(0),
@@ -127,9 +129,10 @@ impl Nodes {
         let is_news = |new: &Node| {
             let Some(old) = self.all.get(&new.key) else { return true };
             let essence = |it: &Node| {
-                serde_json::to_string(&Node { reading: old.reading, seen_at: old.seen_at, ..it.clone() }).ok()
+                serde_json::to_string(&Node { reading: Reading::default(), seen_at: old.seen_at, ..it.clone() }).ok()
             };
-            let is_first_reading = old.reading == Reading::default() && new.reading != old.reading;
+            let is_first_reading = old.reading.memory_used_mb == 0 && new.reading.memory_used_mb > 0
+                || old.reading.disks.len() != new.reading.disks.len();
             essence(old) != essence(new) || is_first_reading || new.seen_at >= old.seen_at + READING_PERIOD
         };
         changes.nodes = nodes.into_iter().filter(is_news).collect();

@@ -154,6 +154,11 @@ fn details(node: Node) -> Vec<(&'static str, String)> {
         ("Health", node.health.to_string()),
         ("Roles", joined(&node.roles)),
         ("Groups", joined(&node.groups)),
+        (
+            "GPUs",
+            facts.gpu_devices.iter().map(|it| format!("{} ({})\n", it.model, units::memory(it.memory_mb))).collect(),
+        ),
+        ("Fullest disk", text(reading.fullest_disk().map(|it| format!("{}, {:.0} % full", it.mount, it.percent())))),
         ("Cores", format!("{} of {} held by jobs; load {:.2}", node.cores_in_use, facts.cores, reading.load)),
         ("Memory", format!("{held} of {offered} held by jobs; {used} in use")),
         ("GPUs in use", gpus.collect::<Vec<_>>().join(", ")),

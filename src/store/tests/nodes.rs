@@ -52,7 +52,7 @@ async fn a_node_is_known_by_its_name_and_its_key_until_it_is_removed(lab: Lab) -
         health: Health::Lost,
         roles: vec![NodeRole::Compute, NodeRole::Login],
         groups: vec!["a".into(), "b".into()],
-        reading: Reading { load: 0.5, memory_used_mb: 7 },
+        reading: Reading { load: 0.5, memory_used_mb: 7, ..Reading::default() },
         seen_at: at(9),
         ..added
     };
