@@ -26,6 +26,14 @@ use super::{keeper, worker};
 /// For the account's look-up, which may go to a directory.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_REFUSAL_BYTES: u64 = 4096;
+/// Goes before a refusal that any account would have got.
+const NODE_FAULT: u8 = 0;
+
+/// Whose fault it is, and a sentence for the user.
+pub enum Refusal {
+    Account(String),
+    Node(String),
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
@@ -67,7 +75,11 @@ impl Launcher {
     }
 
     /// A refusal is a sentence for the user. A launcher that died without one counts as launched.
-    pub async fn launch(mut self, launch: Launch) -> Result<(), String> {
+    pub async fn launch(self, launch: Launch) -> Result<(), String> {
+        self.try_launch(launch).await.map_err(|(Refusal::Account(why) | Refusal::Node(why))| why)
+    }
+
+    pub async fn try_launch(mut self, launch: Launch) -> Result<(), Refusal> {
         let mut refusal = Vec::new();
         let exchange = async {
             self.channel.write_all(&serde_json::to_vec(&launch)?).await?;
@@ -77,9 +89,15 @@ impl Launcher {
         if tokio::time::timeout(LAUNCH_PATIENCE, exchange).await.is_err() {
             self.id.signal(rustix::process::Signal::KILL);
             let Launch { account, node, .. } = launch;
-            return Err(format!("The account {account} could not be looked up on {node}: no answer came in time."));
+            let why = format!("The account {account} could not be looked up on {node}: no answer came in time.");
+            return Err(Refusal::Account(why));
         }
-        if refusal.is_empty() { Ok(()) } else { Err(String::from_utf8_lossy(&refusal).into_owned()) }
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match &refusal[..] {
+            [] => Ok(()),
+            [NODE_FAULT, why @ ..] => Err(Refusal::Node(text(why))),
+            why => Err(Refusal::Account(text(why))),
+        }
     }
 }
 
@@ -100,6 +118,10 @@ fn become_role() -> io::Result<()> {
     let mut text = Vec::new();
     channel.read_to_end(&mut text)?;
     let launch: Launch = serde_json::from_slice(&text)?;
+    if let Err(error) = launch.cgroup.iter().try_for_each(Cgroup::enter) {
+        let why = format!("The job could not enter its cgroup on {}: {}.", launch.node, cause(&error));
+        return channel.write_all(&[&[NODE_FAULT], why.as_bytes()].concat());
+    }
     let (account, session) = match assume(&launch, &[channel.as_raw_fd(), listener.as_raw_fd()]) {
         Ok(assumed) => assumed,
         Err(refusal) => return channel.write_all(refusal.as_bytes()),
@@ -120,9 +142,7 @@ fn become_role() -> io::Result<()> {
 }
 
 fn assume(launch: &Launch, sockets: &[RawFd]) -> Result<(Account, pam::Session), String> {
-    let Launch { account, policy, node, cgroup, role } = launch;
-    let entered = cgroup.iter().try_for_each(Cgroup::enter);
-    entered.map_err(|error| format!("The job could not enter its cgroup on {node}: {}.", cause(&error)))?;
+    let Launch { account, policy, node, role, .. } = launch;
     let mut session = pam::Session::default();
     let apply_pam = || {
         if let Role::Terminal(terminal::Charter { pam_service: Some(service), remote_host, .. }) = role {

@@ -5,6 +5,7 @@ mod accounts;
 mod allocation;
 mod dial;
 mod gpus;
+mod hardware;
 mod identity;
 mod keeper;
 mod launcher;
@@ -31,7 +32,8 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::UnboundedSender;
 
-use self::allocation::Allocations;
+use self::allocation::{Allocations, SiteScript};
+use self::hardware::Hardware;
 use self::identity::Identity;
 pub use self::launcher::launch;
 pub use self::options::{Options, default_socket};
@@ -61,6 +63,7 @@ struct Agent {
     boot_id: String,
     facts: NodeFacts,
     sensors: sensors::Sensors,
+    hardware: Hardware,
     policy: Policy,
     home_bases: Vec<PathBuf>,
     /// The parent of the allocations' cgroups.
@@ -68,6 +71,8 @@ struct Agent {
     socket: PathBuf,
     is_quiet: bool,
     head: RefCell<Option<UnboundedSender<ToHead>>>,
+    /// The host in the address of the head that it last reached.
+    head_name: RefCell<String>,
     allocations: Allocations,
     workers: workers::Workers,
     shells: shells::Shells,
@@ -185,12 +190,9 @@ impl Agent {
                 "Jobs are not held to their cores and memory, because the agent's settings say cgroups = false.".into()
             }
         };
-        let cgroup = cgroup.and_then(Result::ok);
-        if !is_quiet {
-            tracing::info!("{limits_note}");
-        }
+        let mut cgroup = cgroup.and_then(Result::ok);
         let (sensors, gpu_devices) = sensors::Sensors::start(&config)?;
-        let facts = NodeFacts {
+        let mut facts = NodeFacts {
             gpu_devices,
             cores: config.cores.unwrap_or_else(machine::cores),
             memory_mb: config.memory_mb.unwrap_or_else(|| machine::memory_mb(&mounts)),
@@ -201,6 +203,12 @@ impl Agent {
             only_account: (!account::is_root()).then(current_account).transpose()?,
             ..NodeFacts::default()
         };
+        let hardware = Hardware::survey(&config, &mut facts);
+        hardware.fence_gpus(cgroup.as_mut(), &mounts, &format!("{mark}-probe"), &mut facts);
+        if !is_quiet {
+            tracing::info!("{}", facts.limits_note);
+        }
+        let allocations = Allocations::new(data.join("allocations"), SiteScript::both(&config));
         let short_host_name = || crate::config::host_name().split('.').next().unwrap_or_default().to_owned();
         Ok(Self {
             name: config.name.unwrap_or_else(short_host_name).into(),
@@ -208,13 +216,15 @@ impl Agent {
             boot_id: machine::boot_id(),
             facts,
             sensors,
+            hardware,
             policy: Policy { min_uid: config.min_uid, allow_accounts: config.allow_accounts },
             home_bases: config.home_bases,
             cgroup,
             socket,
             is_quiet,
             head: RefCell::default(),
-            allocations: Allocations::new(data.join("allocations")),
+            head_name: RefCell::default(),
+            allocations,
             workers: workers::Workers::new(data.join("workers")),
             shells: shells::Shells { folder: data.join("shells"), pam_service: config.pam_service },
             calls: local::Calls::default(),
@@ -232,6 +242,7 @@ impl Agent {
             tracing::info!("connected to {address} as {}{next}", welcome.name);
         }
         self.name.replace(welcome.name);
+        self.head_name.replace(address.rsplit_once(':').map_or(address, |(host, _)| host).into());
         self.allocations.reconcile(welcome.allocations, &head);
         self.head.replace(Some(head));
     }

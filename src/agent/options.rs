@@ -38,6 +38,12 @@ pub struct Options {
     /// Cores to offer [default: all]
     #[arg(long, value_name = "N")]
     cores: Option<u32>,
+    /// Sockets that those cores are shared out among [default: the machine's]
+    #[arg(long, value_name = "N")]
+    sockets: Option<u32>,
+    /// Do not pin tasks to their cores, as when several agents share a machine
+    #[arg(long)]
+    no_pin: bool,
     /// Memory to offer, such as 64GB [default: all]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_memory)]
     memory: Option<u64>,
@@ -74,6 +80,8 @@ impl Options {
         config.data_dir = self.data.clone().or(config.data_dir);
         config.socket = self.socket.clone().or(config.socket);
         config.cores = self.cores.or(config.cores);
+        config.sockets = self.sockets.or(config.sockets);
+        config.pin &= !self.no_pin;
         config.memory_mb = self.memory.or(config.memory_mb);
         config.allow_accounts.extend_from_slice(&self.allow_accounts);
         if config.cores == Some(0) || config.memory_mb == Some(0) {

@@ -15,6 +15,7 @@ use tokio::time::{MissedTickBehavior, timeout};
 use super::allocation::Command;
 use super::dial::{self, Connection};
 use super::identity::{Identity, Membership};
+use super::keeper::Order;
 use super::{Agent, shells, workers};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
 use crate::link::join::JoinToken;
@@ -170,14 +171,18 @@ impl Session {
         loop {
             match timeout(patience, frame::read(input, frame::MAX_BYTES)).await?? {
                 ToAgent::Alive | ToAgent::Welcome(_) => {}
-                ToAgent::Withdraw { .. }
-                | ToAgent::Signal { .. }
-                | ToAgent::Suspend { .. }
-                | ToAgent::Deadline { .. } => {}
                 ToAgent::Refused { why } => return Err(Parting::Refused(why)),
                 ToAgent::Open(allocation) => agent.allocations.open(&agent, *allocation),
-                ToAgent::Limit { allocation, limits, .. } => pass(allocation, Command::Limit(limits)),
+                ToAgent::Limit { allocation, limits, devices } => pass(allocation, Command::Limit(limits, devices)),
                 ToAgent::Assign { allocation, assignment } => pass(allocation, Command::Assign(assignment)),
+                ToAgent::Withdraw { allocation, grant, stop, grace_ms } => {
+                    pass(allocation, Command::Order(Order::Withdraw { grant, stop, grace_ms }));
+                }
+                ToAgent::Signal { allocation, grant, signal } => {
+                    pass(allocation, Command::Order(Order::Signal { grant, signal }));
+                }
+                ToAgent::Suspend { allocation, is_suspended } => pass(allocation, Command::Suspend(is_suspended)),
+                ToAgent::Deadline { allocation, time_left_ms } => pass(allocation, Command::Deadline(time_left_ms)),
                 ToAgent::Close { allocation, grace_ms } => agent.allocations.close(&agent, allocation, grace_ms),
                 ToAgent::Committed { allocation, to } => pass(allocation, Command::Committed(to)),
                 ToAgent::Forget { allocation } => pass(allocation, Command::Forget),

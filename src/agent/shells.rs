@@ -11,8 +11,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::launcher::{Launch, Launcher, Role};
-use super::os::tree::{MARK_VARIABLE, ProcessId};
-use super::os::{cause, socket};
+use super::os::tree::ProcessId;
+use super::os::{cause, cpus, socket};
 use super::terminal::{self, Charter};
 use super::{Agent, workers};
 use crate::link::frame;
@@ -103,13 +103,14 @@ async fn open(agent: &Agent, opening: Opening) -> Result<(), Fault> {
         let admitted = agent.allocations.admit(key, launcher.id).await;
         let gone = || Fault { kind: FaultKind::Other, message: format!("The job is no longer running on {node}.") };
         let (job, its_cgroup) = admitted.filter(|(job, _)| job.allocation.account == account).ok_or_else(gone)?;
+        let place = Vec::from_iter(job.place(job.allocation.limits.cores, &job.allocation.devices));
+        job.hardware.cpus_of(&job.allocation.devices).inspect(|cpus| cpus::pin(Some(launcher.id), cpus));
         charter.variables.extend(job.allocation.env);
+        charter.variables.extend(place.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
         let own = [
             ("NODEHOUSE_JOB_ID", job.allocation.job_id.to_string()),
             ("NODEHOUSE_JOB_NAME", job.allocation.job_name),
             ("NODEHOUSE_CLUSTER", job.allocation.cluster),
-            ("NODEHOUSE_NODE", job.node),
-            (MARK_VARIABLE, job.mark),
         ];
         charter.variables.extend(own.map(|(name, value)| (name.into(), value)));
         // It gets what the job's tasks get. A session module such as pam_systemd would take it out of the cgroup.

@@ -29,6 +29,9 @@ pub struct AgentConfig {
     pub nvml_library: PathBuf,
     /// Folders whose file systems are watched for fullness, in place of all local ones.
     pub disks: Option<Vec<PathBuf>>,
+    pub sockets: Option<u32>,
+    /// Whether to pin tasks to their cores where that is possible.
+    pub pin: bool,
     /// Accounts with a lower uid are refused.
     pub min_uid: u32,
     /// Accounts that are allowed although they are below `min_uid`.
@@ -39,6 +42,12 @@ pub struct AgentConfig {
     pub cgroups: bool,
     /// The PAM service whose account and session rules apply to shells: a name in /etc/pam.d, or an absolute path.
     pub pam_service: Option<String>,
+    /// Run before each job's first task on this node.
+    pub prologue: Option<PathBuf>,
+    /// Run after each job's last process on this node.
+    pub epilogue: Option<PathBuf>,
+    /// The time limit of each of those two.
+    pub script_seconds: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,11 +72,16 @@ impl Default for AgentConfig {
             gpu: None,
             nvml_library: "libnvidia-ml.so.1".into(),
             disks: None,
+            sockets: None,
+            pin: true,
             min_uid: 1000,
             allow_accounts: Vec::new(),
             home_bases: vec!["/home".into()],
             cgroups: true,
             pam_service: None,
+            prologue: None,
+            epilogue: None,
+            script_seconds: 300,
         }
     }
 }
@@ -78,6 +92,12 @@ impl AgentConfig {
         for path in [&mut config.data_dir, &mut config.socket].into_iter().flatten() {
             *path = folder.join(&*path);
         }
+        for script in [&mut config.prologue, &mut config.epilogue].into_iter().flatten() {
+            *script = std::path::absolute(folder.join(&*script))?;
+            let may_run = script.is_file() && rustix::fs::access(&*script, rustix::fs::Access::EXEC_OK).is_ok();
+            anyhow::ensure!(may_run, "{}: {} is not a program that can be run", path.display(), script.display());
+        }
+        anyhow::ensure!(config.script_seconds > 0, "{}: script_seconds must be at least 1", path.display());
         // PAM would silently apply the rules of "other" in its place.
         let is_there =
             |service| ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|it| Path::new(it).join(service).is_file());

@@ -119,6 +119,9 @@ pub enum Record {
 pub struct Usage {
     pub cpu_ms: u64,
     pub peak_memory_mb: u64,
+    /// In use now, without the cached files that the kernel would drop first.
+    #[serde(default)]
+    pub memory_mb: u64,
 }
 
 /// Why an allocation is over.
@@ -136,4 +139,6 @@ pub enum Ending {
     NodeRestarted,
     /// Nothing of it could run here. The text is a sentence for the user.
     Refused(String),
+    /// Nothing of it ran, through the node's fault, so its work may go elsewhere. The text is a sentence.
+    NodeFault(String),
 }

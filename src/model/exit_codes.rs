@@ -5,11 +5,10 @@ use std::str::FromStr;
 
 use super::{MAX_LABEL_CHARS, shorten};
 
-#[cfg_attr(not(test), allow(dead_code))]
+#[derive(Default)]
 pub struct ExitCodes(Vec<RangeInclusive<i32>>);
 
 impl ExitCodes {
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn contains(&self, code: i32) -> bool {
         if self.0.is_empty() { code == 0 } else { self.0.iter().any(|range| range.contains(&code)) }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::{JobSpec, Run, TaskSpec};
+use super::spec::{JobSpec, Run, TaskKind, TaskSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sharing {
@@ -29,7 +29,7 @@ impl Sharing {
                 (is_relative.then(|| run.work_dir.clone()), path(run))
             };
             task.batch.as_ref().is_some_and(|batch| batch.appends)
-                || (task.subtasks() > 1 && place(1, 1) == place(1, 2))
+                || ((task.subtasks() > 1 || task.kind != TaskKind::Basic) && place(1, 1) == place(1, 2))
                 || (writers[name_of(written)] > 1 && place(1, 1) == place(2, 1))
         };
         let sharing = |task: &TaskSpec| Self {

@@ -24,6 +24,18 @@ pub struct State {
     pub boot_id: String,
     pub cgroup: Option<Cgroup>,
     pub deadline: Option<u64>,
+    /// The deadline stands still from then on.
+    #[serde(default)]
+    pub suspended_at: Option<u64>,
+    /// The site's prologue or epilogue, while it runs.
+    #[serde(default)]
+    pub script: Option<ProcessId>,
+    /// The prologue has ended.
+    #[serde(default)]
+    pub is_prepared: bool,
+    /// Why the node should take no more work. The head is told along with the ending.
+    #[serde(default)]
+    pub unfit: Option<String>,
     /// On disk before its launcher is told anything, so no keeper runs that is not named here.
     pub keeper: Option<ProcessId>,
     /// The terminals of shells inside the job. It is not empty if there ever was one.
@@ -52,6 +64,10 @@ impl Journal {
             boot_id: agent.boot_id.clone(),
             cgroup: agent.cgroup.as_ref().map(|parent| parent.child(&mark)),
             deadline: allocation.time_left_ms.map(|left| machine::uptime_ms().saturating_add(left)),
+            suspended_at: None,
+            script: None,
+            is_prepared: false,
+            unfit: None,
             keeper: None,
             terminals: Vec::new(),
             ending: None,
@@ -59,7 +75,8 @@ impl Journal {
             is_over: false,
             usage: Usage::default(),
         };
-        let charter = Charter { allocation, node: agent.name(), socket: os_text::encode(&agent.socket), mark };
+        let (socket, head) = (os_text::encode(&agent.socket), agent.head_name.borrow().clone());
+        let charter = Charter { allocation, node: agent.name(), socket, mark, head, hardware: agent.hardware.clone() };
         Self { folder, charter, state, file: None }
     }
 
@@ -101,6 +118,10 @@ impl Journal {
         Ok(())
     }
 
+    pub fn exists(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub fn save(&mut self) -> io::Result<()> {
         let mut bytes = Vec::new();
         frame::encode(&mut bytes, &self.state);
@@ -109,6 +130,10 @@ impl Journal {
 
     pub fn spool(&self) -> PathBuf {
         self.folder.join("spool")
+    }
+
+    pub fn script_log(&self) -> PathBuf {
+        self.folder.join("script.log")
     }
 
     pub fn socket(&self) -> PathBuf {

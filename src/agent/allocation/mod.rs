@@ -4,6 +4,7 @@
 mod channel;
 mod journal;
 mod reports;
+mod site_scripts;
 mod supervisor;
 
 use std::cell::{Cell, RefCell};
@@ -16,20 +17,25 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
 
 use self::journal::Journal;
+pub use self::site_scripts::SiteScript;
 use self::supervisor::Supervisor;
 use super::Agent;
-use super::keeper::Charter;
+use super::keeper::{Charter, Order};
 use super::os::cgroup::Cgroup;
 use super::os::tree::ProcessId;
 use crate::link::control::ToHead;
-use crate::link::work::{Allocation, Assignment, Ending, Limits, Usage};
+use crate::link::work::{Allocation, Assignment, Devices, Ending, Limits, Usage};
 use crate::model::AllocationKey;
 
 pub enum Command {
     /// A new connection, whose reports begin at this offset.
     Resume(UnboundedSender<ToHead>, u64),
-    Limit(Limits),
+    Limit(Limits, Devices),
     Assign(Assignment),
+    /// For the keeper alone.
+    Order(Order),
+    Suspend(bool),
+    Deadline(Option<u64>),
     Close {
         grace_ms: u64,
     },
@@ -52,11 +58,16 @@ pub struct Allocations {
     held: RefCell<HashMap<AllocationKey, Held>>,
     /// The head has records of these, but their folders are gone. To open them again could repeat a run.
     vanished: RefCell<HashSet<AllocationKey>>,
+    prologue: Option<SiteScript>,
+    epilogue: Option<SiteScript>,
+    /// In a row, through the node's fault.
+    failed_launches: Cell<u32>,
 }
 
 impl Allocations {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, held: RefCell::default(), vanished: RefCell::default() }
+    pub fn new(folder: PathBuf, [prologue, epilogue]: [Option<SiteScript>; 2]) -> Self {
+        let (held, vanished, failed_launches) = Default::default();
+        Self { folder, held, vanished, prologue, epilogue, failed_launches }
     }
 
     /// Takes over what a former agent left.

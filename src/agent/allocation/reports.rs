@@ -66,7 +66,7 @@ impl Reports {
             frame::decode(&mut rest, MAX_RECORD_BYTES).inspect_err(|_| self.is_garbled = true).ok().flatten()
         {
             if let Record::Ended { cpu_ms, peak_memory_kb, .. } = record {
-                usage = add(usage, Usage { cpu_ms, peak_memory_mb: peak_memory_kb.div_ceil(1024) });
+                usage = add(usage, Usage { cpu_ms, peak_memory_mb: peak_memory_kb.div_ceil(1024), memory_mb: 0 });
             }
             records.push(record);
             to = from + (bytes.len() - rest.len()) as u64;
@@ -99,6 +99,7 @@ fn add(one: Usage, other: Usage) -> Usage {
     Usage {
         cpu_ms: one.cpu_ms.saturating_add(other.cpu_ms),
         peak_memory_mb: one.peak_memory_mb.max(other.peak_memory_mb),
+        memory_mb: 0,
     }
 }
 

@@ -15,14 +15,15 @@ use super::Command;
 use super::channel::Channel;
 use super::journal::Journal;
 use super::reports::{Batch, Reports};
+use super::site_scripts::{self, SiteScript};
 use crate::agent::Agent;
-use crate::agent::keeper::{NOTICE_PACE, Order, notice};
-use crate::agent::launcher::{Launch, Launcher, Role};
+use crate::agent::keeper::{Charter, NOTICE_PACE, Order, notice};
+use crate::agent::launcher::{Launch, Launcher, Refusal, Role};
 use crate::agent::os::machine::uptime_ms;
 use crate::agent::os::tree::Tree;
 use crate::agent::os::{cause, socket};
 use crate::link::control::ToHead;
-use crate::link::work::{Assignment, Ending, Limits, Usage};
+use crate::link::work::{Assignment, Ending, Usage};
 use crate::model::GrantKey;
 
 /// For the keeper to confirm that it starts nothing more, before TERM goes round all the same.
@@ -32,6 +33,10 @@ const RECORD_PATIENCE_MS: u64 = 3000;
 const LONGEST_KILL_PAUSE_MS: u64 = 1000;
 /// For the kernel to let go of a cgroup that lists no process.
 const REMOVAL_PATIENCE_MS: u64 = 5000;
+/// For processes to go on KILL, before the node counts as unfit.
+const KILL_PATIENCE_MS: u64 = 60_000;
+/// In a row and through the node's fault, before it counts as unfit.
+const MAX_FAILED_LAUNCHES: u32 = 3;
 const NEVER: u64 = u64::MAX;
 
 pub struct Supervisor {
@@ -45,23 +50,27 @@ pub struct Supervisor {
     look_at: u64,
     /// There for as long as the keeper is.
     channel: Option<Channel>,
-    launching: Option<JoinHandle<Result<(), String>>>,
+    launching: Option<JoinHandle<Result<(), Refusal>>>,
+    script: Option<JoinHandle<Result<(), String>>>,
+    /// By this agent. A former one may have given the cgroup other limits than the journal has.
+    was_launched: bool,
     keeper_seen: bool,
     keeper_is_stopping: bool,
     keeper_left_nothing: bool,
     last_grant: Option<GrantKey>,
     /// What was sent to an adopted keeper that has started nothing. It may be a launcher that lost
     /// its agent halfway, and then its successor needs these.
-    unproven: Option<Vec<Assignment>>,
-    /// The limits to be, and whether the cgroup has taken them.
-    limits: (Limits, bool),
+    unproven: Option<Vec<Order>>,
+    /// Whether the cgroup is known to have the limits and devices that the charter has now.
+    is_limited: bool,
+    /// No process is left, though the epilogue may still be to run.
+    is_empty: bool,
     is_forgotten: bool,
 }
 
 impl Supervisor {
     pub fn new(agent: Rc<Agent>, journal: Journal, inbox: UnboundedReceiver<Command>, usage: Rc<Cell<Usage>>) -> Self {
         Self {
-            limits: (journal.charter.allocation.limits, true),
             agent,
             journal,
             inbox,
@@ -71,11 +80,15 @@ impl Supervisor {
             look_at: NEVER,
             channel: None,
             launching: None,
+            script: None,
+            is_limited: true,
+            was_launched: false,
             keeper_seen: false,
             keeper_is_stopping: false,
             keeper_left_nothing: false,
             last_grant: None,
             unproven: None,
+            is_empty: false,
             is_forgotten: false,
         }
     }
@@ -86,6 +99,12 @@ impl Supervisor {
             self.work().await;
             self.stop().await;
             self.kill().await;
+            // Whatever a prologue has done is undone, even if it failed.
+            if self.journal.exists() {
+                self.run_script(self.agent.allocations.epilogue.clone()).await;
+            }
+            (self.journal.state.is_over, self.journal.state.usage) = (true, self.usage.get());
+            self.save();
         }
         self.settle().await;
         if let Err(error) = self.journal.remove() {
@@ -94,6 +113,9 @@ impl Supervisor {
     }
 
     async fn adopt(&mut self) {
+        // Its result went with the former agent, so it runs again.
+        let script = self.journal.state.script.take().filter(|_| self.journal.state.boot_id == self.agent.boot_id);
+        script.into_iter().for_each(site_scripts::kill);
         let Some(keeper) = self.journal.state.keeper else {
             self.journal.state.boot_id.clone_from(&self.agent.boot_id);
             self.unproven = Some(Vec::new());
@@ -117,7 +139,8 @@ impl Supervisor {
     /// Until it begins to close.
     async fn work(&mut self) {
         while self.journal.state.ending.is_none() {
-            let deadline = self.journal.state.deadline.unwrap_or(NEVER);
+            let state = &self.journal.state;
+            let deadline = state.deadline.filter(|_| state.suspended_at.is_none()).unwrap_or(NEVER);
             if uptime_ms() >= deadline {
                 self.close(Ending::TimeLimit, self.journal.charter.allocation.grace_ms);
             } else if self.reports.is_garbled {
@@ -130,10 +153,11 @@ impl Supervisor {
                 // It cannot be reached, and a blank spool proves nothing for as long as it lives.
                 keeper.signal(Signal::KILL);
                 self.turn(uptime_ms() + 10).await;
-            } else if let Some(assignments) = self.unproven.take().filter(|_| self.reports.is_blank()) {
-                if let Err(error) = self.launch(assignments).await {
-                    let why = format!("The job could not be set up on {}: {}.", self.agent.name(), cause(&error));
-                    self.close(Ending::Refused(why), 0);
+            } else if !self.journal.state.is_prepared && self.journal.state.keeper.is_none() {
+                self.prepare().await;
+            } else if let Some(orders) = self.unproven.take().filter(|_| self.reports.is_blank()) {
+                if let Err(error) = self.launch(orders).await {
+                    self.fail_setup(&error);
                 }
             } else {
                 let out_of_memory = self.journal.state.cgroup.as_ref().is_some_and(|cgroup| cgroup.oom_kills() > 0);
@@ -142,12 +166,67 @@ impl Supervisor {
         }
     }
 
-    async fn launch(&mut self, assignments: Vec<Assignment>) -> io::Result<()> {
+    async fn prepare(&mut self) {
+        if let Some(prologue) = self.agent.allocations.prologue.clone() {
+            if let Err(error) = self.journal.create() {
+                return self.fail_setup(&error);
+            }
+            if !self.run_script(Some(prologue)).await {
+                self.close(Ending::NodeFault(format!("The site's prologue failed on {}.", self.agent.name())), 0);
+            }
+        }
+        self.journal.state.is_prepared = true;
+    }
+
+    /// To its end, whatever the head says meanwhile. Says whether the node is still fit.
+    async fn run_script(&mut self, script: Option<SiteScript>) -> bool {
+        if let Some(script) = script {
+            let (process, ending) = script.start(&self.journal.charter, &self.journal.script_log());
+            (self.journal.state.script, self.script) = (process, Some(ending));
+            self.save();
+            while self.script.is_some() {
+                self.turn(NEVER).await;
+            }
+        }
+        self.journal.state.unfit.is_none()
+    }
+
+    fn fail_setup(&mut self, error: &io::Error) {
+        self.fail_launch(format!("The job could not be set up on {}: {}.", self.agent.name(), cause(error)));
+    }
+
+    fn fail_launch(&mut self, why: String) {
+        let failed = &self.agent.allocations.failed_launches;
+        failed.set(failed.get() + 1);
+        if failed.get() >= MAX_FAILED_LAUNCHES {
+            self.find_unfit(format!("{MAX_FAILED_LAUNCHES} jobs in a row could not start. {why}"));
+        }
+        self.close(Ending::NodeFault(why), 0);
+    }
+
+    /// The first reason stands.
+    fn find_unfit(&mut self, why: String) {
+        if self.journal.state.unfit.is_none() {
+            tracing::warn!(job = self.journal.charter.allocation.job_id, "{why}");
+            self.journal.state.unfit = Some(why);
+            self.tell_unfit();
+        }
+    }
+
+    fn tell_unfit(&self) {
+        if let Some((head, why)) = self.head.as_ref().zip(self.journal.state.unfit.clone()) {
+            let _ = head.send(ToHead::Unfit { why });
+        }
+    }
+
+    async fn launch(&mut self, orders: Vec<Order>) -> io::Result<()> {
         self.journal.create()?;
         let cgroup = self.journal.state.cgroup.clone();
         if let Some(cgroup) = &cgroup {
             cgroup.create()?;
-            cgroup.limit(self.limits.0)?;
+            let Charter { allocation, hardware, .. } = &self.journal.charter;
+            cgroup.fence(&hardware.gpu_files(&allocation.devices))?;
+            cgroup.limit(allocation.limits)?;
         }
         let spool = self.reports.open(&self.journal.spool())?;
         let listener = socket::listen(&self.journal.socket())?;
@@ -155,14 +234,14 @@ impl Supervisor {
         let charter = self.journal.charter.clone();
         let launcher =
             Launcher::spawn(&["keeper", "job", &charter.allocation.job_id.to_string()], listener, Some(spool))?;
-        (self.journal.state.keeper, self.keeper_seen) = (Some(launcher.id), true);
+        (self.journal.state.keeper, self.keeper_seen, self.was_launched) = (Some(launcher.id), true, true);
         self.journal.save()?;
 
         let (account, node) = (charter.allocation.account.clone(), charter.node.clone());
         let launch =
             Launch { account, policy: self.agent.policy.clone(), node, cgroup, role: Role::Keeper(charter.into()) };
-        self.launching = Some(tokio::spawn(launcher.launch(launch)));
-        assignments.into_iter().for_each(|assignment| channel.send(&Order::Assign(assignment)));
+        self.launching = Some(tokio::spawn(launcher.try_launch(launch)));
+        orders.iter().for_each(|order| channel.send(order));
         self.channel = Some(channel);
         Ok(())
     }
@@ -191,10 +270,16 @@ impl Supervisor {
     /// Until no process is left, however long the kernel takes.
     async fn kill(&mut self) {
         let keeper = self.journal.state.keeper;
-        let mut pause = 1;
+        let (mut pause, overdue_at) = (1, uptime_ms() + KILL_PATIENCE_MS);
         // The keeper goes last: while it lives, no orphan can slip away.
         while self.signal_tasks(&[Signal::KILL]).await > 0 || keeper.is_some_and(|keeper| keeper.is_alive()) {
             keeper.inspect(|keeper| keeper.signal(Signal::KILL));
+            if uptime_ms() >= overdue_at {
+                let id = self.journal.charter.allocation.job_id;
+                self.find_unfit(format!(
+                    "Job {id} has a process that cannot be killed. A file system or a driver may hang."
+                ));
+            }
             self.turn(uptime_ms() + pause).await;
             pause = (pause * 2).min(LONGEST_KILL_PAUSE_MS);
         }
@@ -207,8 +292,7 @@ impl Supervisor {
                 pause = (pause * 2).min(LONGEST_KILL_PAUSE_MS);
             }
         }
-        (self.channel, self.journal.state.is_over, self.journal.state.usage) = (None, true, self.usage.get());
-        self.save();
+        (self.channel, self.is_empty) = (None, true);
     }
 
     /// Reports the rest of the spool and then `Closed`, on each connection, until the head says to forget it.
@@ -230,7 +314,7 @@ impl Supervisor {
     /// Deals with one event, or returns at the time `until`.
     async fn turn(&mut self, until: u64) {
         let wake_at = until.min(self.look_at);
-        let (channel, launching) = (&mut self.channel, &mut self.launching);
+        let (channel, launching, script) = (&mut self.channel, &mut self.launching, &mut self.script);
         tokio::select! {
             Some(command) = self.inbox.recv() => self.obey(command).await,
             notices = async { if let Some(channel) = channel { channel.notices().await } else { pending().await } } => {
@@ -238,8 +322,17 @@ impl Supervisor {
             }
             verdict = async { if let Some(launching) = launching { launching.await } else { pending().await } } => {
                 self.launching = None;
+                match verdict {
+                    Ok(Err(Refusal::Account(why))) => self.close(Ending::Refused(why), 0),
+                    Ok(Err(Refusal::Node(why))) => self.fail_launch(why),
+                    _ => self.agent.allocations.failed_launches.set(0),
+                }
+                self.keep_suspended().await;
+            }
+            verdict = async { if let Some(script) = script { script.await } else { pending().await } } => {
+                (self.script, self.journal.state.script) = (None, None);
                 if let Ok(Err(why)) = verdict {
-                    self.close(Ending::Refused(why), 0);
+                    self.find_unfit(why);
                 }
             }
             () = tokio::time::sleep(Duration::from_millis(wake_at.saturating_sub(uptime_ms()))), if wake_at != NEVER => {}
@@ -262,15 +355,25 @@ impl Supervisor {
         match command {
             Command::Resume(head, from) => {
                 self.head = Some(head);
+                self.tell_unfit();
                 self.commit(from);
                 self.reports.is_due = true;
             }
             Command::Committed(to) => self.commit(to),
-            Command::Limit(limits) => {
-                self.limits = (limits, false);
+            Command::Limit(limits, devices) => {
+                let allocation = &mut self.journal.charter.allocation;
+                self.is_limited &= self.was_launched && (limits, &devices) == (allocation.limits, &allocation.devices);
+                (allocation.limits, allocation.devices) = (limits, devices);
                 self.apply_limits().await;
             }
             Command::Assign(assignment) => self.assign(assignment),
+            Command::Order(order) => self.entrust(order),
+            Command::Suspend(is_suspended) => self.suspend(is_suspended).await,
+            Command::Deadline(left) => {
+                let state = &mut self.journal.state;
+                state.deadline = left.map(|left| state.suspended_at.unwrap_or_else(uptime_ms).saturating_add(left));
+                self.save();
+            }
             Command::Close { grace_ms } => self.close(Ending::Asked, grace_ms),
             Command::Forget => {
                 (self.is_forgotten, self.head) = (true, None);
@@ -290,7 +393,9 @@ impl Supervisor {
                     self.hear(None);
                 }
                 self.apply_limits().await;
+                self.keep_suspended().await;
                 let usage = self.with_tree(|tree| tree.usage()).await;
+                self.usage.set(Usage { memory_mb: usage.memory_mb, ..self.usage.get() });
                 self.count(usage);
             }
         }
@@ -300,9 +405,38 @@ impl Supervisor {
         assignment.grants.retain(|grant| Some(grant.key) > self.last_grant);
         let Some(last) = assignment.grants.last().filter(|_| self.journal.state.ending.is_none()) else { return };
         self.last_grant = Some(last.key);
+        self.entrust(Order::Assign(assignment));
+    }
+
+    /// To the keeper, or to one that is still to be launched.
+    fn entrust(&mut self, order: Order) {
         self.unproven.take_if(|_| !self.reports.is_blank());
-        self.unproven.iter_mut().for_each(|sent| sent.push(assignment.clone()));
-        self.order(&Order::Assign(assignment));
+        self.unproven.iter_mut().for_each(|sent| sent.push(order.clone()));
+        self.order(&order);
+    }
+
+    async fn suspend(&mut self, is_suspended: bool) {
+        let state = &mut self.journal.state;
+        match state.suspended_at {
+            None if is_suspended => state.suspended_at = Some(uptime_ms()),
+            Some(since) if !is_suspended => {
+                state.deadline = state.deadline.map(|deadline| deadline.saturating_add(uptime_ms() - since));
+                // Before it is recorded, so that the next agent would do it again.
+                self.with_tree(|tree| tree.resume()).await;
+                self.journal.state.suspended_at = None;
+            }
+            _ => return,
+        }
+        self.save();
+        self.keep_suspended().await;
+    }
+
+    /// Also at each heartbeat, since the job's owner can send CONT. A launcher is left to finish first.
+    async fn keep_suspended(&mut self) {
+        let state = &self.journal.state;
+        if state.suspended_at.is_some() && state.ending.is_none() && self.launching.is_none() {
+            self.with_tree(|tree| tree.suspend()).await;
+        }
     }
 
     fn order(&mut self, order: &Order) {
@@ -345,15 +479,19 @@ impl Supervisor {
     }
 
     fn count(&self, seen: Usage) {
-        let Usage { cpu_ms, peak_memory_mb } = self.usage.get();
-        self.usage
-            .set(Usage { cpu_ms: cpu_ms.max(seen.cpu_ms), peak_memory_mb: peak_memory_mb.max(seen.peak_memory_mb) });
+        let mut usage = self.usage.get();
+        usage.cpu_ms = usage.cpu_ms.max(seen.cpu_ms);
+        usage.peak_memory_mb = usage.peak_memory_mb.max(seen.peak_memory_mb);
+        self.usage.set(usage);
     }
 
     /// A limit below what is still in use is tried again at each heartbeat.
     async fn apply_limits(&mut self) {
-        if let ((limits, false), None) = (self.limits, &self.journal.state.ending) {
-            self.limits.1 = self.with_tree(move |tree| tree.cgroup.is_none_or(|it| it.limit(limits).is_ok())).await;
+        if !self.is_limited && self.journal.state.ending.is_none() {
+            let Charter { allocation, hardware, .. } = &self.journal.charter;
+            let (limits, files) = (allocation.limits, hardware.gpu_files(&allocation.devices));
+            let apply = move |tree: Tree| tree.cgroup.is_none_or(|it| it.fence(&files).and(it.limit(limits)).is_ok());
+            self.is_limited = self.with_tree(apply).await;
         }
     }
 
@@ -368,7 +506,7 @@ impl Supervisor {
 
     async fn with_tree<T: Default + Send + 'static>(&self, work: impl FnOnce(Tree) -> T + Send + 'static) -> T {
         let state = &self.journal.state;
-        let Some(keeper) = state.keeper.filter(|_| !state.is_over) else { return T::default() };
+        let Some(keeper) = state.keeper.filter(|_| !state.is_over && !self.is_empty) else { return T::default() };
         let mark = self.journal.charter.mark.clone();
         let terminals = state.terminals.clone();
         let tree = Tree { cgroup: state.cgroup.clone(), keeper, terminals, mark, keeper_seen: self.keeper_seen };

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Job, batch, program};
+use super::{Job, batch, hpc_pack, joined, program};
 use crate::agent::os::account::Account;
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
+use crate::link::work::{Devices, Grant};
 use crate::model::os_text;
 use crate::model::spec::{Environment, TaskSpec};
 
@@ -61,7 +62,7 @@ impl Base {
             "your login files did not run to their end, so this starts without your login environment".to_owned()
         });
         let mut variables = found.unwrap_or_else(|| bare(account));
-        variables.retain(|name, _| !NOT_INHERITED.iter().any(|dropped| name == dropped));
+        variables.retain(|name, _| !NOT_INHERITED.iter().chain(&hpc_pack::OCCASIONAL).any(|dropped| name == dropped));
         if variables.contains_key(OsStr::new("CONDA_EXE")) {
             variables.entry("BASH_FUNC_conda%%".into()).or_insert(CONDA_FUNCTION.into());
         }
@@ -69,23 +70,33 @@ impl Base {
     }
 
     /// All but the variables that differ between subtasks.
-    pub(super) fn for_task(&self, job: &Job, task: u32, spec: &TaskSpec) -> Variables {
-        let (charter, allocation) = (&job.charter, &job.charter.allocation);
+    pub(super) fn for_grant(&self, job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) -> Variables {
+        let allocation = &job.charter.allocation;
         let own = [
             ("NODEHOUSE_JOB_ID", allocation.job_id.to_string()),
             ("NODEHOUSE_JOB_NAME", allocation.job_name.clone()),
             ("NODEHOUSE_CLUSTER", allocation.cluster.clone()),
-            ("NODEHOUSE_NODE", charter.node.clone()),
             ("NODEHOUSE_TASK", task.to_string()),
-            ("NODEHOUSE_CORES", spec.cores.unwrap_or(1).to_string()),
-            ("NODEHOUSE_SOCKET", charter.socket.clone()),
-            (MARK_VARIABLE, charter.mark.clone()),
+            ("NODEHOUSE_NODES", joined(grant.hosts.iter().map(|host| &host.name), ",")),
+            ("NODEHOUSE_RETRY", grant.retry.map_or(0, |(count, _)| count).to_string()),
         ];
         let mut variables = self.variables.clone();
-        spec.batch.iter().for_each(|it| batch::set_variables(&mut variables, job, it));
+        spec.batch.iter().for_each(|it| batch::set_variables(&mut variables, job, it, &grant.hosts));
         variables.extend(decoded(&allocation.env).chain(decoded(&spec.env)));
+        let own = own.into_iter().chain(hpc_pack::of_grant(job, task, spec, grant));
         variables.extend(own.map(|(name, value)| (name.into(), os_text::decode(&value))));
+        set_place(&mut variables, job, grant.hosts[0].cores, &grant.devices);
         variables
+    }
+}
+
+/// The variables that say where a process is, and what it has there.
+pub(super) fn set_place(variables: &mut Variables, job: &Job, cores: u32, devices: &Devices) {
+    for (name, value) in job.charter.place(cores, devices) {
+        match value {
+            Some(value) => variables.insert(name.into(), os_text::decode(&value)),
+            None => variables.remove(OsStr::new(name)),
+        };
     }
 }
 

@@ -1,17 +1,31 @@
-//! The files that a user names for output. Each attempt empties its own file, but a file that
+//! The files that a user names for input and output. Each attempt empties its own file, but a file that
 //! several runs may share is only ever added to.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
 use super::output::last_lines;
 use crate::agent::os::cause;
 use crate::model::attempt::MAX_ERROR_BYTES;
+
+/// An error is a sentence for the user.
+pub fn open_input(path: &Path, node: &str) -> Result<File, String> {
+    let open = || {
+        // Without O_NONBLOCK, a FIFO that nobody writes to would block here for ever.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+        if file.metadata()?.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) }
+    };
+    open().map_err(|error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => format!("The input file {} does not exist on {node}.", path.display()),
+        _ => format!("The input file {} cannot be read on {node}: {}.", path.display(), cause(&error)),
+    })
+}
 
 pub struct OutputFile {
     path: PathBuf,

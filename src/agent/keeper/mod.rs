@@ -4,13 +4,19 @@
 mod batch;
 pub(super) mod environment;
 mod files;
+mod hpc_pack;
 mod output;
 mod program;
+mod scratch;
 mod slot;
 mod spool;
+mod stopping;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -23,19 +29,23 @@ use serde::{Deserialize, Serialize};
 use self::environment::Base;
 use self::spool::Spool;
 pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
+use self::stopping::Reins;
+use super::hardware::Hardware;
 use super::os::account::Account;
 use super::os::cgroup::Cgroup;
 use super::os::process;
+use super::os::tree::MARK_VARIABLE;
 use crate::link::frame;
-use crate::link::work::{Allocation, Assignment};
+use crate::link::work::{Allocation, Assignment, Devices, Host};
 use crate::model::GrantKey;
+use crate::model::command::Signal;
 
 /// Of the orders, the notices and the spool. An agent must speak that of every keeper it may inherit.
 pub const VERSION: u32 = 1;
 /// How often orphans are collected.
 const TICK: Duration = Duration::from_millis(500);
 const LONGEST_TICK_WHILE_STOPPING: Duration = Duration::from_millis(50);
-const SLOT_STACK_BYTES: usize = 256 << 10;
+const STACK_BYTES: usize = 256 << 10;
 
 /// All that a keeper is told of its job.
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,13 +56,42 @@ pub struct Charter {
     pub socket: String,
     /// Unique on this machine. It names the cgroup, and marks the tasks' environment.
     pub mark: String,
+    /// The host name by which the agent reached the head.
+    #[serde(default)]
+    pub head: String,
+    #[serde(default)]
+    pub hardware: Hardware,
+}
+
+impl Charter {
+    /// The variables that say where a process is, and what it has there. One with no value must be unset.
+    pub fn place(&self, cores: u32, devices: &Devices) -> impl Iterator<Item = (&'static str, Option<String>)> {
+        let own = [
+            ("NODEHOUSE_NODE", self.node.clone()),
+            ("NODEHOUSE_CORES", cores.to_string()),
+            ("NODEHOUSE_GPUS", devices.gpus.len().to_string()),
+            ("NODEHOUSE_SOCKET", self.socket.clone()),
+            (MARK_VARIABLE, self.mark.clone()),
+        ];
+        own.into_iter().map(|(name, value)| (name, Some(value))).chain(self.hardware.gpu_variables(devices))
+    }
 }
 
 /// From the agent, in frames.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     Assign(Assignment),
+    /// As [`crate::link::control::ToAgent::Withdraw`].
+    Withdraw {
+        grant: GrantKey,
+        stop: Range<u32>,
+        grace_ms: u64,
+    },
+    Signal {
+        grant: GrantKey,
+        signal: Signal,
+    },
     /// The spool is free up to this offset.
     Committed(u64),
     /// Start nothing more, and exit once no process is left.
@@ -81,6 +120,11 @@ struct Job {
 }
 
 impl Job {
+    fn new(charter: Charter, account: Account, spool: File, cgroup: Option<Cgroup>) -> Arc<Self> {
+        let (base, stopping, running) = Default::default();
+        Arc::new(Self { charter, account, spool: Spool::new(spool), base, cgroup, stopping, running })
+    }
+
     fn is_stopping(&self) -> bool {
         self.stopping.load(SeqCst)
     }
@@ -88,7 +132,7 @@ impl Job {
 
 struct Keeper {
     job: Arc<Job>,
-    slots: Vec<JoinHandle<()>>,
+    slots: Vec<(GrantKey, Arc<Reins>, JoinHandle<()>)>,
     last_grant: Option<GrantKey>,
     tick: Duration,
 }
@@ -103,16 +147,7 @@ pub fn serve(
     process::adopt_orphans()?;
     // A slot that panicked would leave its grant open for ever, whereas a dead keeper is reported.
     std::panic::set_hook(Box::new(|_| std::process::abort()));
-    let job = Job {
-        charter,
-        account,
-        spool: Spool::new(spool),
-        base: OnceLock::new(),
-        cgroup,
-        stopping: AtomicBool::new(false),
-        running: AtomicUsize::new(0),
-    };
-    let mut keeper = Keeper { job: Arc::new(job), slots: Vec::new(), last_grant: None, tick: TICK };
+    let mut keeper = Keeper::new(Job::new(charter, account, spool, cgroup));
     let mut agent: Option<(UnixStream, Vec<u8>)> = None;
     while !keeper.is_done() {
         // A former agent's orders are read to their end before the next agent's, so grants stay in order.
@@ -135,10 +170,22 @@ pub fn serve(
     Ok(())
 }
 
+fn small_thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(STACK_BYTES)
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
+}
+
 impl Keeper {
+    fn new(job: Arc<Job>) -> Self {
+        Self { job, slots: Vec::new(), last_grant: None, tick: TICK }
+    }
+
     fn is_done(&mut self) -> bool {
         // Joining waits until the thread is gone, and with it its claim on any child.
-        self.slots.extract_if(.., |slot| slot.is_finished()).for_each(|slot| drop(slot.join()));
+        self.slots.extract_if(.., |(.., slot)| slot.is_finished()).for_each(|(.., slot)| drop(slot.join()));
         let has_orphans = process::reap_orphans();
         if self.job.spool.is_abandoned() {
             self.job.stopping.store(true, SeqCst);
@@ -168,6 +215,10 @@ impl Keeper {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Assign(assignment) => self.assign(assignment),
+            Order::Withdraw { grant, stop, grace_ms } => {
+                self.reins(grant).into_iter().for_each(|it| it.withdraw(stop.clone(), Duration::from_millis(grace_ms)));
+            }
+            Order::Signal { grant, signal } => self.reins(grant).into_iter().for_each(|it| it.signal(signal)),
             Order::Committed(offset) => self.job.spool.committed(offset),
             Order::Stop => {
                 self.job.stopping.store(true, SeqCst);
@@ -177,16 +228,24 @@ impl Keeper {
         }
     }
 
+    fn reins(&self, grant: GrantKey) -> Option<&Reins> {
+        self.slots.iter().find(|(key, ..)| *key == grant).map(|(_, reins, _)| &**reins)
+    }
+
     fn assign(&mut self, Assignment { task, spec, sharing, grants }: Assignment) {
-        for grant in grants {
+        for mut grant in grants {
             if Some(grant.key) <= self.last_grant || self.job.is_stopping() {
                 continue;
             }
             self.last_grant = Some(grant.key);
-            let (job, spec, taken) = (self.job.clone(), spec.clone(), grant.clone());
-            let thread = std::thread::Builder::new().stack_size(SLOT_STACK_BYTES);
-            match thread.spawn(move || slot::run(&job, task, &spec, sharing, &taken)) {
-                Ok(slot) => self.slots.push(slot),
+            if grant.hosts.is_empty() {
+                let cores = Some(grant.devices.cores.len() as u32).filter(|cores| *cores > 0).or(spec.cores);
+                grant.hosts.push(Host { name: self.job.charter.node.clone(), cores: cores.unwrap_or(1), units: 1 });
+            }
+            let reins = Arc::new(Reins::default());
+            let (job, spec, taken, held) = (self.job.clone(), spec.clone(), grant.clone(), reins.clone());
+            match small_thread().spawn(move || slot::run(&job, task, &spec, sharing, &taken, &held)) {
+                Ok(slot) => self.slots.push((grant.key, reins, slot)),
                 Err(error) => slot::refuse(&self.job, &grant, &error),
             }
         }

@@ -1,25 +1,22 @@
 //! What is run for a task: bash with its command, or an interpreter with its script.
 //! The keeper reads the `#!` line itself, so a script may lie on a file system that forbids execution.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::environment::Variables;
+use super::scratch::Scratch;
 use crate::agent::os::cause;
-use crate::link::secret;
 use crate::model::os_text;
 use crate::model::spec::TaskSpec;
 
 pub struct Program {
     interpreter: PathBuf,
     argument: Option<OsString>,
-    /// Deleted with this value.
-    script: Option<PathBuf>,
+    script: Option<Scratch>,
 }
 
 pub fn bash() -> &'static Path {
@@ -33,13 +30,7 @@ impl Program {
         if spec.script.is_empty() {
             return Ok(Self { interpreter: bash().into(), argument: Some("-c".into()), script: None });
         }
-        let text = os_text::decode(&spec.script);
-        let own_folder = variables.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
-        let script =
-            own_folder.and_then(|folder| save(folder, &text).ok()).map_or_else(|| save(Path::new("/tmp"), &text), Ok);
-        let script = script.map_err(|error| {
-            format!("The script cannot be saved in /tmp on {node}: {}. Set TMPDIR to another folder.", cause(&error))
-        })?;
+        let script = Scratch::save("script", os_text::decode(&spec.script).as_bytes(), variables, node)?;
         let (interpreter, argument) = shebang(&spec.script).unzip();
         Ok(Self {
             interpreter: interpreter.map_or_else(|| bash().into(), |path| os_text::decode(path).into()),
@@ -52,7 +43,7 @@ impl Program {
         let mut command = Command::new(&self.interpreter);
         command.args(&self.argument);
         match &self.script {
-            Some(script) => command.arg(script),
+            Some(script) => command.arg(&script.0),
             None => command.arg(os_text::decode(line)),
         };
         command
@@ -67,19 +58,6 @@ impl Program {
             _ => format!("The interpreter {interpreter} cannot be run on {node}: {}.", cause(error)),
         }
     }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        let _ = self.script.as_ref().map(std::fs::remove_file);
-    }
-}
-
-fn save(folder: &Path, text: &OsStr) -> io::Result<PathBuf> {
-    let path = folder.join(format!("nodehouse-script-{}", &secret::generate()[..12]));
-    let mut file = File::options().write(true).create_new(true).mode(0o700).open(&path)?;
-    file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-    Ok(path)
 }
 
 /// The interpreter and, as the kernel has it, all the rest of the line as one argument.

@@ -9,17 +9,19 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::Job;
-use super::batch::{self, Watch};
 use super::environment::{Base, Variables};
-use super::files::OutputFile;
+use super::files::{self, OutputFile};
 use super::output::KeptOutput;
 use super::program::Program;
+use super::scratch::Scratch;
+use super::stopping::{Reins, Watch};
+use super::{Job, batch, hpc_pack};
 use crate::agent::os::cause;
 use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::process::{Child, Exit};
 use crate::link::work::{Grant, Record};
 use crate::model::attempt::Outcome;
+use crate::model::exit_codes::ExitCodes;
 use crate::model::sharing::Sharing;
 use crate::model::spec::TaskSpec;
 use crate::model::{GrantKey, shorten};
@@ -34,8 +36,11 @@ struct Slot<'a> {
     task: u32,
     spec: &'a TaskSpec,
     variables: Variables,
-    program: Result<Program, String>,
+    /// With the files that its variables name.
+    program: Result<(Program, Vec<Scratch>), String>,
     sharing: Sharing,
+    valid_exit_codes: ExitCodes,
+    reins: &'a Reins,
 }
 
 /// A run that has started.
@@ -47,11 +52,13 @@ struct Process {
     watch: Option<Watch>,
 }
 
-pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Grant) {
+pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Grant, reins: &Reins) {
     let base = job.base.get_or_init(|| Base::capture(job));
-    let variables = base.for_task(job, task, spec);
-    let program = Program::prepare(spec, &variables, &job.charter.node);
-    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing };
+    job.charter.hardware.pin(&grant.devices);
+    let mut variables = base.for_grant(job, task, spec, grant);
+    let program = prepare(job, spec, grant, &mut variables);
+    let valid_exit_codes = spec.valid_exit_codes.parse().unwrap_or_default();
+    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing, valid_exit_codes, reins };
     let (began, mut could_start) = (Instant::now(), true);
     for subtask in grant.subtasks.clone() {
         if job.is_stopping() {
@@ -59,7 +66,7 @@ pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Gran
         }
         let is_late = began.elapsed() >= Duration::from_millis(grant.window_ms);
         // The fault may be this node's, which would then fail a whole sweep in moments.
-        if subtask > grant.subtasks.start && (is_late || !could_start) {
+        if reins.is_withdrawn() || (subtask > grant.subtasks.start && (is_late || !could_start)) {
             return job.spool.append(&Record::HandedBack { grant: grant.key }, true);
         }
         job.spool.append(&Record::Started { grant: grant.key, subtask, at_ms: now_ms() }, false);
@@ -67,6 +74,19 @@ pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Gran
         could_start = !matches!(ended, Record::Ended { outcome: Outcome::CannotStart(_), .. });
         job.spool.append(&ended, subtask + 1 == grant.subtasks.end);
     }
+}
+
+/// An error is a sentence for the user.
+fn prepare(
+    job: &Job,
+    spec: &TaskSpec,
+    grant: &Grant,
+    variables: &mut Variables,
+) -> Result<(Program, Vec<Scratch>), String> {
+    let node = &job.charter.node;
+    let hosts = Scratch::save("hostfile", hpc_pack::host_file(&grant.hosts, variables)?.as_bytes(), variables, node)?;
+    variables.insert("CCP_MPI_HOSTFILE".into(), hosts.0.clone().into());
+    Ok((Program::prepare(spec, variables, node)?, vec![hosts]))
 }
 
 /// For a grant that could get no thread: its first subtask fails, and the rest go back.
@@ -102,17 +122,21 @@ impl Slot<'_> {
         if job.is_stopping() {
             child.signal_group(Signal::TERM);
         }
+        self.reins.start(subtask, child.pid());
         job.running.fetch_add(1, SeqCst);
         let mut output = KeptOutput::new(&job.spool, grant, subtask, job.charter.allocation.kept_output_bytes);
         let exit = kept.map_or_else(|| child.wait(), |pipe| output.follow(&child, pipe));
+        self.reins.end();
         let passed_limit = self.spec.time_limit_seconds.filter(|_| watch.is_some_and(Watch::end));
         let was_alone = job.running.fetch_sub(1, SeqCst) == 1;
+        let has_failed = !exit.status.code().is_some_and(|code| self.valid_exit_codes.contains(code));
         let last_error = match error_file {
-            _ if exit.status.success() && passed_limit.is_none() => String::new(),
+            _ if !has_failed && passed_limit.is_none() => String::new(),
             Some(file) => file.last_lines(),
             None => output.last_lines(),
         };
-        let outcome = passed_limit.map_or_else(|| self.outcome(&exit, oom_kills, was_alone), Outcome::TimeLimit);
+        let outcome =
+            passed_limit.map_or_else(|| self.outcome(&exit, oom_kills, was_alone && has_failed), Outcome::TimeLimit);
         let Exit { cpu_ms, peak_memory_kb, .. } = exit;
         Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error }
     }
@@ -123,10 +147,10 @@ impl Slot<'_> {
 
     /// The kernel counts kills for the whole job. One is laid to a failed run that was killed itself,
     /// whose shell reports a killed child, or that had the job to itself.
-    fn outcome(&self, exit: &Exit, oom_kills_before: u64, was_alone: bool) -> Outcome {
+    fn outcome(&self, exit: &Exit, oom_kills_before: u64, failed_alone: bool) -> Outcome {
         let outcome =
             exit.status.code().map_or_else(|| Outcome::Signaled(exit.status.signal().unwrap_or(0)), Outcome::Exited);
-        let is_suspect = outcome.exit_code() == Some(128 + libc::SIGKILL) || (was_alone && !exit.status.success());
+        let is_suspect = outcome.exit_code() == Some(128 + libc::SIGKILL) || failed_alone;
         if is_suspect && self.oom_kills() > oom_kills_before { Outcome::OutOfMemory } else { outcome }
     }
 
@@ -134,7 +158,7 @@ impl Slot<'_> {
     fn start(&self, subtask: u32) -> Result<Process, String> {
         let Job { charter, account, .. } = self.job;
         let node = &charter.node;
-        let program = self.program.as_ref().map_err(String::clone)?;
+        let (program, _) = self.program.as_ref().map_err(String::clone)?;
         let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
         let folder = account.resolve(&account.home, &run.work_dir);
         // The dot makes this fail for a folder that cannot be entered, and for a file.
@@ -143,6 +167,8 @@ impl Slot<'_> {
             _ => format!("The working folder {} cannot be entered on {node}: {}.", folder.display(), cause(&error)),
         })?;
 
+        let input = (!run.stdin.is_empty()).then(|| files::open_input(&account.resolve(&folder, &run.stdin), node));
+        let stdin = input.transpose()?.map_or_else(Stdio::null, Stdio::from);
         let open = |path: &str, shared| {
             let path = (!path.is_empty()).then(|| account.resolve(&folder, path));
             path.map(|path| OutputFile::open(path, shared, node)).transpose()
@@ -160,13 +186,14 @@ impl Slot<'_> {
         }
 
         let mut command = program.command(&run.command);
-        command.current_dir(&folder).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        command.current_dir(&folder).stdin(stdin).stdout(stdout).stderr(stderr);
         command.env_clear();
         if self.spec.batch.is_some() {
             command.envs(batch::variables_of_run(charter.allocation.job_id, run.value, &folder));
         }
         command.envs(&self.variables).env("PWD", &folder).env("NODEHOUSE_SUBTASK", subtask.to_string());
         command.envs(run.value.map(|value| ("NODEHOUSE_VALUE", value.to_string())));
+        command.envs(hpc_pack::of_run(&run, subtask, &folder));
         let grace = Duration::from_millis(charter.allocation.grace_ms);
         let watch = self.spec.time_limit_seconds.map(|limit| Watch::new(Duration::from_secs(limit), grace));
         let watch = watch.transpose().map_err(no_process)?;

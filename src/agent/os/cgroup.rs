@@ -31,6 +31,9 @@ pub struct Cgroup {
     cpu: PathBuf,
     cpuacct: Option<PathBuf>,
     pids: Option<PathBuf>,
+    /// Only where there are GPUs to keep apart.
+    #[serde(default)]
+    devices: Option<PathBuf>,
 }
 
 impl Cgroup {
@@ -40,7 +43,7 @@ impl Cgroup {
         let own = |controller| mounts.own_group(Some(controller));
         let parent = match (own("memory").zip(own("cpu")), mounts.own_group(None)) {
             (Some((memory, cpu)), _) => {
-                Self { unified: false, memory, cpu, cpuacct: own("cpuacct"), pids: own("pids") }
+                Self { unified: false, memory, cpu, cpuacct: own("cpuacct"), pids: own("pids"), devices: None }
             }
             (None, Some(own)) => Self::claim_unified(&own, is_root)?,
             (None, None) => return Err("no cgroups are mounted".into()),
@@ -72,7 +75,22 @@ impl Cgroup {
             own.to_owned()
         };
         let pids = offers(&base, "pids").then(|| base.clone());
-        Ok(Self { unified: true, memory: base.clone(), cpu: base, cpuacct: None, pids })
+        Ok(Self { unified: true, memory: base.clone(), cpu: base, cpuacct: None, pids, devices: None })
+    }
+
+    /// Makes its children able to [`Self::fence`] these files, which it proves with `probe`.
+    pub fn claim_devices(&mut self, mounts: &Mounts, files: &[(String, bool)], probe: &str) -> io::Result<()> {
+        let devices = if self.unified { Some(self.memory.clone()) } else { mounts.own_group(Some("devices")) };
+        let devices = Some(devices.ok_or_else(|| io::Error::other("the devices controller is not mounted"))?);
+        let probe = Self { devices: devices.clone(), ..self.clone() }.child(probe);
+        let fenced = probe.create().and_then(|()| probe.fence(files));
+        let _ = probe.remove();
+        fenced.map(|()| self.devices = devices)
+    }
+
+    /// Sets, for each device file, whether its processes may open it.
+    pub fn fence(&self, files: &[(String, bool)]) -> io::Result<()> {
+        self.devices.as_ref().map_or(Ok(()), |group| super::devices::fence(group, self.unified, files))
     }
 
     pub fn version(&self) -> u8 {
@@ -81,12 +99,12 @@ impl Cgroup {
 
     pub fn child(&self, name: &str) -> Self {
         let below = |folder: &PathBuf| folder.join(name);
-        let (cpuacct, pids) = (self.cpuacct.as_ref().map(below), self.pids.as_ref().map(below));
-        Self { unified: self.unified, memory: below(&self.memory), cpu: below(&self.cpu), cpuacct, pids }
+        let [cpuacct, pids, devices] = [&self.cpuacct, &self.pids, &self.devices].map(|it| it.as_ref().map(below));
+        Self { unified: self.unified, memory: below(&self.memory), cpu: below(&self.cpu), cpuacct, pids, devices }
     }
 
     fn folders(&self) -> impl Iterator<Item = &PathBuf> {
-        let all = [&self.memory, &self.cpu].into_iter().chain(&self.cpuacct).chain(&self.pids);
+        let all = [&self.memory, &self.cpu].into_iter().chain(&self.cpuacct).chain(&self.pids).chain(&self.devices);
         all.collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
@@ -157,7 +175,17 @@ impl Cgroup {
             let cpu_ns = self.cpuacct.as_ref().and_then(|folder| number(folder, "cpuacct.usage"));
             (cpu_ns.map(|ns| ns / 1000), number(&self.memory, "memory.max_usage_in_bytes"))
         };
-        Usage { cpu_ms: cpu_us.unwrap_or(0) / 1000, peak_memory_mb: bytes.unwrap_or(0).div_ceil(1 << 20) }
+        let (now, droppable) = if self.unified {
+            ("memory.current", "inactive_file")
+        } else {
+            ("memory.usage_in_bytes", "total_inactive_file")
+        };
+        let droppable = figure(&read(&self.memory, "memory.stat"), droppable).unwrap_or(0);
+        Usage {
+            cpu_ms: cpu_us.unwrap_or(0) / 1000,
+            peak_memory_mb: bytes.unwrap_or(0).div_ceil(1 << 20),
+            memory_mb: number(&self.memory, now).unwrap_or(0).saturating_sub(droppable).div_ceil(1 << 20),
+        }
     }
 
     /// How many of its processes the kernel has killed for want of memory. Any account can read this.
@@ -245,7 +273,8 @@ mod tests {
         fill(tree.path(), &[("cgroup.procs", "7\n0\n")]);
         fill(&tree.path().join("container/inner"), &[("cgroup.procs", "8\n")]);
         let folder = tree.path().to_owned();
-        let group = Cgroup { unified: true, memory: folder.clone(), cpu: folder, cpuacct: None, pids: None };
+        let group =
+            Cgroup { unified: true, memory: folder.clone(), cpu: folder, cpuacct: None, pids: None, devices: None };
         assert_eq!(group.processes(), [8, 7]);
     }
 
@@ -265,13 +294,14 @@ mod tests {
         let folder = tree.path().join("nodehouse/job");
         let limits = ["cpu.max", "memory.max", "memory.swap.max", "pids.max"];
         fill(&folder, &limits.map(|name| (name, "max")));
-        fill(&folder, &[("memory.stat", "anon 104857600\nfile 9\n"), ("memory.peak", "209715200\n")]);
+        fill(&folder, &[("memory.stat", "anon 104857600\ninactive_file 1048576\n"), ("memory.peak", "209715200\n")]);
+        fill(&folder, &[("memory.current", "105906176\n")]);
         fill(&folder, &[("cpu.stat", "usage_usec 2500000\n"), ("memory.events", "oom 3\noom_kill 2\n")]);
         group.limit(Limits { cores: 2, memory_mb: 1016 }).unwrap();
         assert_eq!(limits.map(|name| read(&folder, name)), ["200000 100000", "1073741824", "0", "8192"]);
         assert!(group.limit(Limits { cores: 1, memory_mb: 50 }).is_err());
         assert_eq!(limits.map(|name| read(&folder, name)), ["100000 100000", "1073741824", "0", "4096"]);
-        assert_eq!(group.usage(), Usage { cpu_ms: 2500, peak_memory_mb: 200 });
+        assert_eq!(group.usage(), Usage { cpu_ms: 2500, peak_memory_mb: 200, memory_mb: 100 });
         assert_eq!(group.oom_kills(), 2);
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod account;
 pub mod cgroup;
+pub mod cpus;
+mod devices;
 pub mod machine;
 pub mod meter;
 pub mod mounts;

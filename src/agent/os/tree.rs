@@ -1,7 +1,7 @@
 //! All the processes of an allocation: those in its cgroup or, without one, those that /proc shows
 //! to descend from its keeper. Everything here may block, apart from looking at one process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use crate::link::work::Usage;
 pub const MARK_VARIABLE: &str = "NODEHOUSE_ALLOCATION";
 /// Linux reports times in hundredths of a second, whatever its own tick is.
 const TICK_MS: u64 = 10;
+const MAX_SUSPENDING_ROUNDS: usize = 100;
 
 /// Names one process even after its pid has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,10 +30,15 @@ impl ProcessId {
         Status::read(pid).map(|status| status.id)
     }
 
-    /// A process, and then all that descend from it.
+    pub fn pid(self) -> i32 {
+        self.pid
+    }
+
+    /// A process and the group that it leads, and then all that descend from them.
     pub fn family_of(pid: Pid) -> Vec<Self> {
         let mut others = Status::all();
-        let mut family: Vec<_> = others.extract_if(.., |it| it.id.pid == pid.as_raw_pid()).map(|it| it.id).collect();
+        let is_near = |it: &mut Status| [it.id.pid, it.group].contains(&pid.as_raw_pid());
+        let mut family: Vec<_> = others.extract_if(.., is_near).map(|it| it.id).collect();
         let mut next = 0;
         while let Some(parent) = family.get(next).copied() {
             family.extend(others.extract_if(.., |it| it.parent == parent.pid).map(|it| it.id));
@@ -62,6 +68,7 @@ fn send(pid: i32, signal: Signal) {
 struct Status {
     id: ProcessId,
     parent: i32,
+    group: i32,
     session: i32,
     ended: bool,
     /// With that of the children it has waited for.
@@ -81,6 +88,7 @@ impl Status {
         Some(Self {
             id: ProcessId { pid, started: field(22)? },
             parent: field(4)? as i32,
+            group: field(5)? as i32,
             session: field(6)? as i32,
             // A process whose first thread has ended looks like a zombie while the others run on.
             ended: matches!(fields[0], "Z" | "X") && field(20)? <= 1,
@@ -121,16 +129,47 @@ impl Tree {
         if signals.contains(&Signal::KILL) {
             self.cgroup.iter().for_each(Cgroup::forbid_new_processes);
         }
+        let pids = self.others();
+        for signal in signals {
+            pids.iter().for_each(|pid| send(*pid, *signal));
+        }
+        pids.len()
+    }
+
+    /// Stops every process, the keeper too. Parents go first, so that no shell sees its child stop.
+    pub fn suspend(&self) {
+        self.keeper.signal(Signal::STOP);
+        let mut stopped = HashSet::new();
+        // Until a round finds none that was forked during the one before.
+        for _ in 0..MAX_SUSPENDING_ROUNDS {
+            let fresh = Vec::from_iter(self.oldest_first().into_iter().filter(|pid| stopped.insert(*pid)));
+            if fresh.is_empty() {
+                break;
+            }
+            fresh.into_iter().for_each(|pid| send(pid, Signal::STOP));
+        }
+    }
+
+    pub fn resume(&self) {
+        self.oldest_first().into_iter().rev().for_each(|pid| send(pid, Signal::CONT));
+        self.keeper.signal(Signal::CONT);
+    }
+
+    fn oldest_first(&self) -> Vec<i32> {
+        let mut pids = self.others();
+        pids.sort_by_cached_key(|pid| (ProcessId::of(*pid).map(|id| id.started), *pid));
+        pids
+    }
+
+    /// Than the keeper.
+    fn others(&self) -> Vec<i32> {
         let mut pids = match &self.cgroup {
             Some(cgroup) => cgroup.processes(),
             None => self.members(&Status::all()).iter().filter(|it| !it.ended).map(|it| it.id.pid).collect(),
         };
         pids.extend(self.terminals.iter().filter(|terminal| terminal.is_alive()).map(|terminal| terminal.pid));
         pids.retain(|pid| *pid != self.keeper.pid || ProcessId::of(*pid).is_some_and(|id| id != self.keeper));
-        for signal in signals {
-            pids.iter().for_each(|pid| send(*pid, *signal));
-        }
-        pids.len()
+        pids
     }
 
     /// Without a cgroup, the memory is that of this moment.
@@ -143,7 +182,8 @@ impl Tree {
         let pages: u64 = members.iter().filter(|it| it.id != self.keeper).map(|it| it.resident_pages).sum();
         // SAFETY: sysconf only reads a constant.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-        Usage { cpu_ms: members.iter().map(|it| it.cpu_ms).sum(), peak_memory_mb: (pages * page_bytes) >> 20 }
+        let memory_mb = (pages * page_bytes) >> 20;
+        Usage { cpu_ms: members.iter().map(|it| it.cpu_ms).sum(), peak_memory_mb: memory_mb, memory_mb }
     }
 
     /// A living keeper adopts all orphans, so parentage finds everything. After its death, its
@@ -187,7 +227,7 @@ mod tests {
         fn no_name_of_a_process_changes_what_is_read_of_it(name in "[() Z1\n]{0,15}") {
             let line = format!("7 ({name}) S 5 7 3 0 -1 0 0 0 0 0 1 2 3 4 20 0 1 0 900 1000 25 0\n");
             let id = ProcessId { pid: 7, started: 900 };
-            let expected = Status { id, parent: 5, session: 3, ended: false, cpu_ms: 100, resident_pages: 25 };
+            let expected = Status { id, parent: 5, group: 7, session: 3, ended: false, cpu_ms: 100, resident_pages: 25 };
             prop_assert_eq!(Status::parse(7, &line), Some(expected));
         }
     }

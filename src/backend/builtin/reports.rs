@@ -57,6 +57,7 @@ impl Cluster {
         let (fate, stop) = match ending {
             Ending::Asked if self.jobs[&job].stop().is_some() => (Fate::Stopped, None),
             Ending::Asked | Ending::NodeRestarted => (Fate::Lost(format!("{name} restarted.")), None),
+            Ending::NodeFault(why) => (Fate::Lost(shorten(&why, MAX_REASON_CHARS)), None),
             Ending::TimeLimit => (Fate::Stopped, Some(Stop::TimeLimit)),
             Ending::KeeperDied { out_of_memory: true } => {
                 let memory = units::memory(allocation.held.memory_mb);

@@ -91,6 +91,8 @@ impl Nodes<'_> {
         // The machine's own agent.toml is for its own agent.
         command.args(["agent", "--name", name, "--config", "/dev/null", "--exit-with-stdin"]);
         command.args(["--head", &self.head.to_string(), "--allow-account", self.account]);
+        // Its nodes, and those of any other `up`, share this machine's CPUs.
+        command.arg("--no-pin");
         command.args(self.cores.map(|cores| format!("--cores={cores}")));
         command.arg("--data").arg(&data).arg("--socket").arg(data.join("agent.sock"));
         // Anyone can read a command line.

@@ -163,8 +163,9 @@ impl TaskSpec {
     }
 
     /// The value of a subtask, which counts from 1. Unlike the sweep, this knows of an array's gaps.
+    /// The runs of the other kinds of task have their number as their value.
     pub fn value(&self, subtask: u32) -> Option<i64> {
-        sweep::value_among(self.ranges(), subtask)
+        if self.kind == TaskKind::Basic { sweep::value_among(self.ranges(), subtask) } else { Some(subtask.into()) }
     }
 
     /// The fewest and the most units of one run.
