@@ -10,6 +10,7 @@ mod identity;
 mod keeper;
 mod launcher;
 mod local;
+mod log;
 mod options;
 mod os;
 mod sensors;
@@ -77,6 +78,7 @@ struct Agent {
     workers: workers::Workers,
     shells: shells::Shells,
     calls: local::Calls,
+    log: log::Log,
     /// Another thread moves the bytes of files, so that a keystroke never waits behind them.
     bulk: Handle,
 }
@@ -133,6 +135,7 @@ async fn serve(options: &Options) -> anyhow::Result<()> {
     let agent = Rc::new(Agent::new(config, &data, socket, &identity, options.exit_with_stdin)?);
     agent.allocations.recover(&agent).with_context(|| format!("cannot take up the jobs in {}", data.display()))?;
     tokio::task::spawn_local(local::serve(agent.clone(), listener));
+    tokio::task::spawn_local(log::deliver(agent.clone()));
 
     let membership = match membership.filter(|joined| token.as_ref().is_none_or(|token| joined.is_under(token))) {
         Some(membership) => membership,
@@ -209,6 +212,7 @@ impl Agent {
             tracing::info!("{}", facts.limits_note);
         }
         let allocations = Allocations::new(data.join("allocations"), SiteScript::both(&config));
+        let log = log::Log::start(&config, &data.join("log")).context("cannot open the spool of the log")?;
         let short_host_name = || crate::config::host_name().split('.').next().unwrap_or_default().to_owned();
         Ok(Self {
             name: config.name.unwrap_or_else(short_host_name).into(),
@@ -228,6 +232,7 @@ impl Agent {
             workers: workers::Workers::new(data.join("workers")),
             shells: shells::Shells { folder: data.join("shells"), pam_service: config.pam_service },
             calls: local::Calls::default(),
+            log,
             bulk: bulk_thread()?,
         })
     }

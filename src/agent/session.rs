@@ -186,6 +186,7 @@ impl Session {
                 ToAgent::Close { allocation, grace_ms } => agent.allocations.close(&agent, allocation, grace_ms),
                 ToAgent::Committed { allocation, to } => pass(allocation, Command::Committed(to)),
                 ToAgent::Forget { allocation } => pass(allocation, Command::Forget),
+                ToAgent::Logged { through } => agent.log.stored(through),
                 ToAgent::Certificate(certificate) => {
                     self.membership.certificate = certificate;
                     self.remember();

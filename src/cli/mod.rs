@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::prelude::*;
 
 use crate::agent;
 
@@ -58,8 +59,9 @@ pub fn main() -> ExitCode {
 
 fn logged(daemon: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "error,nodehouse=info".into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let log = log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).with_filter(filter);
+    tracing_subscriber::registry().with(log).with(crate::link::log::layer()).init();
     daemon()
 }
 

@@ -38,6 +38,12 @@ pub struct AgentConfig {
     pub allow_accounts: Vec<String>,
     /// The folders directly under which the agent may make home folders.
     pub home_bases: Vec<PathBuf>,
+    /// Text files whose new lines go to the portal's log.
+    pub log_files: Vec<PathBuf>,
+    /// Likewise for parts of systemd's journal: units, or matches such as `_TRANSPORT=kernel`.
+    pub log_journals: Vec<String>,
+    /// For each of those, and for the agent's own lines.
+    pub log_lines_per_minute: u32,
     /// Whether to enforce limits with cgroups where that is possible.
     pub cgroups: bool,
     /// The PAM service whose account and session rules apply to shells: a name in /etc/pam.d, or an absolute path.
@@ -77,6 +83,9 @@ impl Default for AgentConfig {
             min_uid: 1000,
             allow_accounts: Vec::new(),
             home_bases: vec!["/home".into()],
+            log_files: Vec::new(),
+            log_journals: Vec::new(),
+            log_lines_per_minute: 1200,
             cgroups: true,
             pam_service: None,
             prologue: None,
@@ -89,7 +98,7 @@ impl Default for AgentConfig {
 impl AgentConfig {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let (mut config, folder): (Self, _) = super::read(path)?;
-        for path in [&mut config.data_dir, &mut config.socket].into_iter().flatten() {
+        for path in [&mut config.data_dir, &mut config.socket].into_iter().flatten().chain(&mut config.log_files) {
             *path = folder.join(&*path);
         }
         for script in [&mut config.prologue, &mut config.epilogue].into_iter().flatten() {
@@ -98,6 +107,7 @@ impl AgentConfig {
             anyhow::ensure!(may_run, "{}: {} is not a program that can be run", path.display(), script.display());
         }
         anyhow::ensure!(config.script_seconds > 0, "{}: script_seconds must be at least 1", path.display());
+        anyhow::ensure!(config.log_lines_per_minute > 0, "{}: log_lines_per_minute must be at least 1", path.display());
         // PAM would silently apply the rules of "other" in its place.
         let is_there =
             |service| ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|it| Path::new(it).join(service).is_file());

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{AgentEvent, Hub, LocalCall, PATIENCE, locked};
+use super::{AgentEvent, AgentLines, Hub, LocalCall, PATIENCE, locked};
 use crate::link::control::{ToAgent, ToHead};
 use crate::link::streams::{Opener, Purpose, Stream};
 use crate::link::{self, Lane, frame, pki};
@@ -243,6 +243,11 @@ impl Hub {
                     }
                     drop(place);
                 });
+                continue;
+            }
+            if let ToHead::Log(lines) = message {
+                // They must not hold up heartbeats, and will be sent again.
+                _ = self.lines.0.try_send(AgentLines { node: node.key, link: link.clone(), lines });
                 continue;
             }
             if let ToHead::Heartbeat { reading, .. } = &mut message {

@@ -23,6 +23,7 @@ use crate::link::streams::{Purpose, Stream};
 use crate::link::worker::{Fault, Request};
 use crate::link::{Lane, frame};
 use crate::model::NodeKey;
+use crate::model::log::LogLine;
 use crate::model::node::Node;
 use crate::store::Store;
 
@@ -62,6 +63,32 @@ pub struct LocalCall {
     pub stream: Stream,
 }
 
+/// A [`ToHead::Log`], and where to confirm it.
+pub struct AgentLines {
+    pub node: NodeKey,
+    pub link: Link,
+    pub lines: Vec<(i64, LogLine)>,
+}
+
+/// What agents say to the service, and not to a backend.
+pub struct Inbox<T>(mpsc::Sender<T>, tokio::sync::Mutex<mpsc::Receiver<T>>);
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(WAITING_EVENTS);
+        Self(sender, receiver.into())
+    }
+}
+
+impl<T> Inbox<T> {
+    /// At least one.
+    pub async fn next(&self, most: usize) -> Vec<T> {
+        let mut arrived = Vec::new();
+        self.1.lock().await.recv_many(&mut arrived, most).await;
+        arrived
+    }
+}
+
 pub struct Hub {
     store: Arc<Store>,
     authority: Authority,
@@ -70,14 +97,15 @@ pub struct Hub {
     clusters: HashMap<String, mpsc::Sender<AgentEvent>>,
     connections: Mutex<HashMap<NodeKey, Arc<Connection>>>,
     join_failures: Mutex<VecDeque<JoinFailure>>,
-    calls: (mpsc::Sender<LocalCall>, tokio::sync::Mutex<mpsc::Receiver<LocalCall>>),
+    calls: Inbox<LocalCall>,
+    pub lines: Inbox<AgentLines>,
 }
 
 impl Hub {
     pub fn new(store: Arc<Store>, authority: Authority, longest_silence: Duration) -> Self {
-        let (caller, callee) = mpsc::channel(WAITING_EVENTS);
+        let (calls, lines) = Default::default();
         let (clusters, connections, join_failures) = Default::default();
-        Self { store, authority, longest_silence, clusters, connections, join_failures, calls: (caller, callee.into()) }
+        Self { store, authority, longest_silence, clusters, connections, join_failures, calls, lines }
     }
 
     pub fn events_of(&mut self, cluster: &str) -> mpsc::Receiver<AgentEvent> {

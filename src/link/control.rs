@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::work::{Allocation, Assignment, Devices, Ending, Limits, Record, Usage};
 use crate::model::command::Signal;
+use crate::model::log::LogLine;
 use crate::model::node::{NodeFacts, Reading};
 use crate::model::{AllocationKey, GrantKey};
 
@@ -36,6 +37,8 @@ pub enum ToHead {
     Unfit {
         why: String,
     },
+    /// Lines for the log, with rising numbers. They are sent again until `Logged`, and the next wait for that.
+    Log(Vec<(i64, LogLine)>),
     /// This account connected to the agent's socket. The head opens a stream for the call, and serves its API on it.
     LocalCall {
         call: u64,
@@ -110,6 +113,10 @@ pub enum ToAgent {
     /// `Closed` is safely stored.
     Forget {
         allocation: AllocationKey,
+    },
+    /// The lines up to this number are stored.
+    Logged {
+        through: i64,
     },
     /// Dial a bulk connection to this head.
     DialBulk,

@@ -6,6 +6,7 @@ pub mod control;
 pub mod files;
 pub mod frame;
 pub mod join;
+pub mod log;
 pub mod pki;
 pub mod secret;
 pub mod shell;

@@ -9,6 +9,7 @@ pub mod files;
 pub mod gpu;
 pub mod hostlist;
 pub mod job;
+pub mod log;
 mod mistakes;
 pub mod mode;
 pub mod node;

@@ -24,6 +24,8 @@ pub struct Settings {
     pub users_see_all_jobs: bool,
     /// Room for output that jobs do not write to files. The oldest goes first.
     pub kept_output_mb: u64,
+    /// Room in the log. The oldest lines go first; audit records take no room, and stay.
+    pub kept_log_lines: u64,
     /// Folders that the file manager offers to everyone who has them. `~`, `{user}` and `{group}` are filled in.
     pub file_places: Vec<String>,
     /// If there are any, the file manager reaches nothing outside these folders. Written as `file_places`.
@@ -50,6 +52,7 @@ impl Default for Settings {
             cancel_grace_seconds: 15,
             users_see_all_jobs: true,
             kept_output_mb: 4096,
+            kept_log_lines: 2_000_000,
             file_places: Vec::new(),
             file_roots: Vec::new(),
             quota_command: None,
@@ -76,6 +79,7 @@ impl Settings {
         within("default_time_limit_seconds", self.default_time_limit_seconds, 1, MAX_TIME_LIMIT_SECONDS, time)?;
         within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
         within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
+        within("kept_log_lines", Some(self.kept_log_lines), 1000, 100_000_000, units::grouped)?;
         files::check_site_folders("file_places", &self.file_places)?;
         files::check_site_folders("file_roots", &self.file_roots)?;
         if self.quota_command.as_ref().is_some_and(|command| command.len() > 4096 || command.contains('\0')) {

@@ -1,17 +1,20 @@
-//! Housekeeping that keeps the store bounded.
+//! What the head does by itself, and the housekeeping that keeps the store bounded.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Service;
+use super::{Service, log};
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// Until then, an agent that brings an expired token is told that it expired.
 const JOIN_TOKEN_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub async fn run(service: Arc<Service>) {
+    tokio::spawn(log::gather(service.clone()));
+    tokio::spawn(log::gather_from_agents(service.clone()));
+    tokio::spawn(log::trim(service.clone()));
     loop {
         tokio::time::sleep(PERIOD).await;
         if let Err(error) = tidy(&service).await {

@@ -6,6 +6,7 @@ mod commands;
 mod duties;
 pub mod files;
 pub mod jobs;
+mod log;
 mod mail;
 pub mod nodes;
 pub mod output;
@@ -50,6 +51,7 @@ pub struct Service {
     settings: watch::Sender<Settings>,
     /// What agents are told to dial.
     agent_addresses: Vec<String>,
+    logbook: log::Logbook,
     failures: throttle::Throttle,
     looked_up: people::LookUps,
     former_passwords: sign_in::former_passwords::FormerPasswords,

@@ -77,6 +77,7 @@ impl Service {
             public_url,
             settings,
             agent_addresses,
+            logbook: Default::default(),
             failures,
             looked_up,
             former_passwords: Default::default(),

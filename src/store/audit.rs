@@ -32,7 +32,7 @@ impl Store {
     }
 }
 
-fn record(row: &Row) -> Result<AuditRecord> {
+pub(super) fn record(row: &Row) -> Result<AuditRecord> {
     Ok(AuditRecord {
         at: row.get("at")?,
         actor: row.get("actor")?,

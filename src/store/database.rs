@@ -72,8 +72,9 @@ impl Database {
             let text = match self.is_sqlite {
                 true => migration
                     .replace("BIGSERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT")
-                    .replace("BYTEA", "BLOB"),
-                false => (*migration).to_owned(),
+                    .replace("BYTEA", "BLOB")
+                    .replace("-- SQLite: ", ""),
+                false => migration.replace("-- PostgreSQL: ", ""),
             };
             tx.execute(sqlx::raw_sql(AssertSqlSafe(text))).await?;
             sql!("INSERT INTO migrations VALUES (?, ?)", schema.name, number).run(&mut tx).await?;

@@ -10,6 +10,7 @@ pub mod credentials;
 mod database;
 mod favourites;
 pub mod jobs;
+pub mod log;
 pub mod nodes;
 pub mod output;
 mod paging;
@@ -39,6 +40,7 @@ pub enum Topic {
     Nodes,
     /// Whether a cluster's scheduler answers.
     Clusters,
+    Log,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -67,7 +67,8 @@ export function localizeTimes(root) {
   for (const element of root.querySelectorAll('time')) {
     const time = new Date(element.dateTime);
     const thisYear = time.getFullYear() === now.getFullYear();
-    const format = time.toDateString() === now.toDateString() ? CLOCK : thisYear ? DAY : DATE;
+    const formats = element.hasAttribute('data-seconds') ? EXACT : [CLOCK, DAY, DATE];
+    const format = formats[time.toDateString() === now.toDateString() ? 0 : thisYear ? 1 : 2];
     element.textContent = format.format(time);
     element.title = FULL.format(time);
   }
@@ -76,4 +77,9 @@ export function localizeTimes(root) {
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: 'short' });
 const DAY = new Intl.DateTimeFormat(undefined, { month: 'short', day: 'numeric', hour: 'numeric', minute: '2-digit' });
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium' });
+const EXACT = [
+  new Intl.DateTimeFormat(undefined, { timeStyle: 'medium' }),
+  new Intl.DateTimeFormat(undefined, { month: 'short', day: 'numeric', hour: 'numeric', minute: '2-digit', second: '2-digit' }),
+  new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'medium' }),
+];
 const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: 'full', timeStyle: 'long' });

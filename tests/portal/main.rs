@@ -11,6 +11,7 @@ mod files;
 mod harness;
 #[cfg(feature = "lab")]
 mod isolation;
+mod logs;
 mod nodes;
 mod pages;
 mod people;

@@ -117,7 +117,7 @@ impl Cluster {
             ToHead::Report { allocation, from, to, records } => self.take_report(key, allocation, from, to, records),
             ToHead::Closed { allocation, ending, usage } => self.take_ending(key, allocation, ending, usage),
             // The hub deals with these.
-            ToHead::Hello(_) | ToHead::Unfit { .. } | ToHead::LocalCall { .. } => {}
+            ToHead::Hello(_) | ToHead::Unfit { .. } | ToHead::Log(_) | ToHead::LocalCall { .. } => {}
         }
     }
 

@@ -6,6 +6,7 @@ mod group;
 mod help_desk;
 mod import;
 mod job;
+mod log;
 mod node;
 mod output;
 mod screen;
@@ -35,6 +36,8 @@ pub enum Command {
     User(Client<user::Command>),
     /// List and change the directory's groups
     Group(Client<group::Command>),
+    /// Search and follow the portal's log
+    Logs(log::Options),
     /// Manage your API tokens
     Token(Client<token::Command>),
     /// Show and change the site's settings
@@ -101,6 +104,10 @@ pub fn run(command: Command) -> Result<()> {
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Logs(it) => {
+                let session = whole_portal(it.json)?;
+                it.run(&session).await
+            }
             Command::Token(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Settings(it) => it.command.run(&whole_portal(it.json)?).await,
         }

@@ -22,6 +22,7 @@ macro_rules! on_each_database {
 
 mod database;
 mod jobs;
+mod log;
 mod nodes;
 mod output;
 mod people;

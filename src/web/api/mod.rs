@@ -5,6 +5,7 @@ mod files;
 mod groups;
 mod help_desk;
 mod jobs;
+mod log;
 mod nodes;
 mod output;
 mod own_account;
@@ -62,6 +63,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         tasks::routes(),
         output::routes(),
         nodes::routes(),
+        log::routes(),
         files::routes(),
         shells::routes(),
     ];

@@ -40,6 +40,7 @@ struct Interest {
     all_jobs: bool,
     job: Option<JobKey>,
     nodes: bool,
+    log: bool,
     /// For what changes without a commit, such as an output file.
     seconds: bool,
 }
@@ -51,6 +52,7 @@ impl Interest {
             match (topic, topic.strip_prefix("job:").map(str::parse)) {
                 ("jobs", _) => interest.all_jobs = true,
                 ("nodes", _) => interest.nodes = true,
+                ("log", _) => interest.log = true,
                 ("seconds", _) => interest.seconds = true,
                 (_, Some(Ok(key))) => interest.job = Some(JobKey(key)),
                 _ => return Err(Invalid::new("topics", format!("There is no topic {:?}.", shorten(topic, 70)))),
@@ -64,6 +66,7 @@ impl Interest {
             Topic::Job(key) => self.all_jobs || self.job == Some(key),
             Topic::Nodes => self.nodes,
             Topic::Clusters => true,
+            Topic::Log => self.log,
         }
     }
 

@@ -11,6 +11,7 @@ mod job;
 mod job_commands;
 mod job_form;
 mod jobs;
+mod log;
 mod new_job;
 mod nodes;
 mod recovery;
@@ -41,6 +42,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(job::routes())
         .merge(job_commands::routes())
         .merge(jobs::routes())
+        .merge(log::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())
         .merge(recovery::routes())

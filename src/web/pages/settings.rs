@@ -46,6 +46,7 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("cancel_grace_seconds", json!(required("cancel_grace_seconds", parse_duration)?)),
         ("users_see_all_jobs", json!(fields.has("users_see_all_jobs"))),
         ("kept_output_mb", json!(required("kept_output_mb", parse_memory)?)),
+        ("kept_log_lines", json!(required("kept_log_lines", number)?)),
         ("file_places", json!(lines("file_places"))),
         ("file_roots", json!(lines("file_roots"))),
         ("quota_command", json!(Some(fields.text("quota_command")).filter(|command| !command.is_empty()))),

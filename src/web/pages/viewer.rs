@@ -44,6 +44,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
     (
         "Manage",
         &[
+            entry("Logs", "/logs", Action::ReadAudit),
             entry("Users", "/users", Action::ViewPeople),
             entry("Groups", "/groups", Action::ViewPeople),
             entry("Settings", "/settings", Action::ChangeSettings),
