@@ -78,7 +78,21 @@ CREATE TABLE join_tokens (
     -- What a node that joins with it becomes.
     state TEXT NOT NULL,
     roles TEXT NOT NULL,
+    template TEXT NOT NULL,
     expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE node_templates (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+
+-- Who is in a group is told by the nodes.
+CREATE TABLE node_groups (
+    cluster TEXT NOT NULL,
+    -- Lower case.
+    name TEXT NOT NULL,
+    description TEXT NOT NULL,
+    -- Of a whole node, in millionths.
+    hourly_rate BIGINT,
+    PRIMARY KEY (cluster, name)
 );
 
 CREATE TABLE nodes (
@@ -94,6 +108,10 @@ CREATE TABLE nodes (
     health TEXT NOT NULL,
     roles TEXT NOT NULL,
     node_groups TEXT NOT NULL,
+    template TEXT NOT NULL DEFAULT '',
+    location TEXT NOT NULL DEFAULT '',
+    -- JSON, while it is being provisioned or rebooted.
+    operation TEXT,
     address TEXT NOT NULL,
     cores BIGINT NOT NULL,
     memory_mb BIGINT NOT NULL,
@@ -107,6 +125,15 @@ CREATE TABLE nodes (
 );
 CREATE UNIQUE INDEX nodes_by_name ON nodes (cluster, LOWER(name));
 CREATE INDEX nodes_in_order ON nodes (sort_name, key);
+CREATE INDEX nodes_in_operation ON nodes (key) WHERE operation IS NOT NULL;
+
+-- Pieces of what each node's latest provisioning printed.
+CREATE TABLE provisioning_log (
+    key BIGSERIAL PRIMARY KEY,
+    node_key BIGINT NOT NULL REFERENCES nodes ON DELETE CASCADE,
+    text TEXT NOT NULL
+);
+CREATE INDEX provisioning_log_by_node ON provisioning_log (node_key, key);
 
 CREATE TABLE jobs (
     key BIGINT PRIMARY KEY,

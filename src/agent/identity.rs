@@ -12,6 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use super::dial;
+use super::os::machine;
 use crate::link::join::{JoinAnswer, JoinRequest, JoinToken};
 use crate::link::{Lane, frame, pki, secret};
 use crate::model::node::NodeFacts;
@@ -22,10 +23,17 @@ pub struct Membership {
     pub authority: String,
     pub certificate: String,
     pub heads: Vec<String>,
+    /// What the hardware that joined calls itself. Empty if that could not be read.
+    #[serde(default)]
+    pub machine: String,
     pub epoch: i64,
 }
 
 impl Membership {
+    pub fn is_moved(&self) -> bool {
+        !self.machine.is_empty() && self.machine != machine::hardware_id()
+    }
+
     pub fn is_under(&self, token: &JoinToken) -> bool {
         let authority = CertificateDer::from_pem_slice(self.authority.as_bytes());
         authority.is_ok_and(|authority| secret::fingerprint(authority) == token.authority)
@@ -46,6 +54,13 @@ impl Identity {
         let key = fs::read_to_string(&key_file).with_context(|| format!("cannot read {}", key_file.display()))?;
         pki::agent_public_key(&key).with_context(|| format!("{} is damaged", key_file.display()))?;
         Ok(Self { key, membership_file: data.join("membership.json") })
+    }
+
+    /// With a new key, and no membership.
+    pub fn start_afresh(self, data: &Path) -> anyhow::Result<Self> {
+        store(&data.join("agent.key"), pki::generate_agent_key()?.as_bytes())?;
+        fs::remove_file(&self.membership_file)?;
+        Self::open(data)
     }
 
     pub fn public_key(&self) -> Vec<u8> {
@@ -76,8 +91,8 @@ impl Identity {
         name: &str,
         facts: &NodeFacts,
     ) -> anyhow::Result<Membership> {
-        let (secret, public_key) = (token.secret.clone(), self.public_key());
-        let request = JoinRequest { secret, name: name.to_owned(), public_key, facts: facts.clone() };
+        let (secret, public_key, mac_addresses) = (token.secret.clone(), self.public_key(), machine::mac_addresses());
+        let request = JoinRequest { secret, name: name.to_owned(), public_key, facts: facts.clone(), mac_addresses };
         let mut failures = Vec::new();
         for head in heads {
             let exchange = async {
@@ -89,7 +104,13 @@ impl Identity {
                 Ok(JoinAnswer::Joined { certificate, authority }) => {
                     let former = self.membership()?.filter(|former| former.is_under(token));
                     let epoch = former.map_or(0, |former| former.epoch);
-                    let membership = Membership { authority, certificate, heads: heads.to_vec(), epoch };
+                    let membership = Membership {
+                        authority,
+                        certificate,
+                        heads: heads.to_vec(),
+                        epoch,
+                        machine: machine::hardware_id(),
+                    };
                     self.remember(&membership)?;
                     return Ok(membership);
                 }

@@ -13,6 +13,7 @@ mod local;
 mod log;
 mod options;
 mod os;
+mod reboot;
 mod sensors;
 mod session;
 mod shells;
@@ -61,6 +62,8 @@ struct Agent {
     name: RefCell<String>,
     /// Unique to this agent among those on the machine, and the same after a restart.
     mark: String,
+    instance: String,
+    reboot_command: Vec<String>,
     boot_id: String,
     facts: NodeFacts,
     sensors: sensors::Sensors,
@@ -125,7 +128,11 @@ async fn serve(options: &Options) -> anyhow::Result<()> {
     let mut token = token.transpose().map_err(|why| anyhow!(why))?;
     let (data, socket) = options::places(&config)?;
     let _lock = claim_folder(&data).await?;
-    let identity = Identity::open(&data)?;
+    let mut identity = Identity::open(&data)?;
+    if token.is_some() && identity.membership()?.is_some_and(|joined| joined.is_moved()) {
+        tracing::info!("the data folder is from another machine, so this one joins as a node of its own");
+        identity = identity.start_afresh(&data)?;
+    }
     let membership = identity.membership()?;
     let mut heads = config.heads.clone();
     if heads.is_empty() {
@@ -203,6 +210,8 @@ impl Agent {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             limits_enforced: cgroup.is_some(),
             limits_note,
+            boot_id: machine::boot_id(),
+            can_reboot: !config.reboot_command.is_empty(),
             only_account: (!account::is_root()).then(current_account).transpose()?,
             ..NodeFacts::default()
         };
@@ -217,6 +226,8 @@ impl Agent {
         Ok(Self {
             name: config.name.unwrap_or_else(short_host_name).into(),
             mark,
+            instance: secret::generate(),
+            reboot_command: config.reboot_command,
             boot_id: machine::boot_id(),
             facts,
             sensors,

@@ -135,8 +135,10 @@ impl Session {
             return Err(io::Error::other("its first stream is not the control stream").into());
         };
         let (facts, holds) = (self.agent.facts.clone(), self.agent.allocations.keys());
-        let hello = Hello { version: link::VERSION, boot_id: self.agent.boot_id.clone(), facts, holds };
-        frame::write(output, &ToHead::Hello(hello)).await?;
+        let (boot_id, instance) = (self.agent.boot_id.clone(), self.agent.instance.clone());
+        let hello =
+            Hello { version: link::VERSION, boot_id, instance, is_moved: self.membership.is_moved(), facts, holds };
+        frame::write(output, &ToHead::Hello(Box::new(hello))).await?;
         let welcome = match frame::read(input, frame::MAX_BYTES).await? {
             ToAgent::Welcome(welcome) => welcome,
             ToAgent::Refused { why } => return Err(Parting::Refused(why)),
@@ -255,7 +257,8 @@ async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {
         Purpose::Shell(request) => shells::serve(&agent, request, stream).await?,
         Purpose::Account(request) => super::accounts::serve(&agent, request, stream).await?,
         Purpose::LocalCall { call } => agent.calls.answer(call, stream),
-        Purpose::Control => {}
+        Purpose::Reboot => super::reboot::serve(&agent, stream).await?,
+        Purpose::Control | Purpose::Probe => {}
     }
     Ok(())
 }

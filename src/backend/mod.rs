@@ -5,16 +5,16 @@
 //! effect and its audit record are committed.
 
 pub mod builtin;
+mod node_command;
 pub mod slurm;
 
-use std::fmt;
+use futures_util::future::{BoxFuture, join_all};
 
-use futures_util::future::BoxFuture;
-
+pub use self::node_command::{NodeCommand, Step};
 use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices, Privacy};
 use crate::model::command::{Amendment, JobCommand, JobPart};
 use crate::model::job::Job;
-use crate::model::node::{Node, NodeChange};
+use crate::model::node::Node;
 use crate::model::person::{AuditRecord, Person};
 use crate::model::policy::Rules;
 use crate::model::spec::JobSpec;
@@ -29,6 +29,15 @@ pub trait Backend: Send + Sync {
     fn submit(&self, submission: Submission) -> Reply<'_, Job>;
     fn command_job(&self, order: JobOrder) -> Reply<'_, ()>;
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()>;
+
+    /// A verdict for each, in their order.
+    fn command_nodes(
+        &self,
+        nodes: Vec<(NodeKey, AuditRecord)>,
+        command: NodeCommand,
+    ) -> BoxFuture<'_, Vec<Result<(), Error>>> {
+        Box::pin(join_all(nodes.into_iter().map(|(node, audit)| self.command_node(node, command.clone(), audit))))
+    }
 
     /// Refuses a job that could never run, if that can be told without submitting it.
     fn check<'a>(&'a self, _account: &'a str, _spec: &'a JobSpec) -> Reply<'a, ()> {
@@ -121,27 +130,6 @@ impl Submission {
         let is_same = job.cluster == cluster && essence(&store.job_spec(job.key).await?) == essence(&self.spec);
         let clash = format!("This Idempotency-Key made job {}, which is a different one. Use a new key.", job.id);
         Ok(Some(if is_same { Ok(job) } else { Err(Error::Conflict(clash)) }))
-    }
-}
-
-pub enum NodeCommand {
-    Approve,
-    Online,
-    Offline { reason: String },
-    Change(NodeChange),
-    Remove,
-}
-
-impl fmt::Display for NodeCommand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Approve => f.write_str("approved"),
-            Self::Online => f.write_str("brought online"),
-            Self::Offline { reason } if reason.is_empty() => f.write_str("taken offline"),
-            Self::Offline { reason } => write!(f, "taken offline ({reason})"),
-            Self::Change(change) => write!(f, "changed to {}", serde_json::to_string(change).map_err(|_| fmt::Error)?),
-            Self::Remove => f.write_str("removed"),
-        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct AgentConfig {
     pub min_uid: u32,
     /// Accounts that are allowed although they are below `min_uid`.
     pub allow_accounts: Vec<String>,
+    /// A program and its arguments. Without one, the head cannot reboot the machine.
+    pub reboot_command: Vec<String>,
     /// The folders directly under which the agent may make home folders.
     pub home_bases: Vec<PathBuf>,
     /// Text files whose new lines go to the portal's log.
@@ -82,6 +84,7 @@ impl Default for AgentConfig {
             pin: true,
             min_uid: 1000,
             allow_accounts: Vec::new(),
+            reboot_command: Vec::new(),
             home_bases: vec!["/home".into()],
             log_files: Vec::new(),
             log_journals: Vec::new(),

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{AgentEvent, AgentLines, Hub, LocalCall, PATIENCE, locked};
-use crate::link::control::{ToAgent, ToHead};
+use crate::link::control::{Hello, ToAgent, ToHead};
 use crate::link::streams::{Opener, Purpose, Stream};
 use crate::link::{self, Lane, frame, pki};
 use crate::model::node::Node;
@@ -25,6 +25,8 @@ const WAITING_COMMANDS: usize = 1 << 16;
 const BATCH_BYTES: usize = 256 << 10;
 /// Local calls of one node whose streams are being opened.
 const MAX_OPENING_CALLS: usize = 1024;
+/// For an agent to show that it lives, when another brings its key. That one waits twice as long for an answer.
+const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 const CERTIFICATE_RENEWAL: Duration = Duration::from_secs(86400);
 
 /// The way to an agent over one control connection. What is sent after that has ended is dropped.
@@ -53,6 +55,7 @@ impl PartialEq for Link {
 }
 
 pub(super) struct Connection {
+    instance: String,
     link: Link,
     control: Opener,
     bulk: watch::Sender<Option<Arc<Opener>>>,
@@ -166,7 +169,11 @@ impl Hub {
         let ToHead::Hello(hello) = timeout(PATIENCE, frame::read(&mut input, frame::MAX_BYTES)).await?? else {
             return Err(io::Error::other("it did not begin with a hello"));
         };
-        let (node, backend) = match self.backend_of(node.as_ref(), hello.version) {
+        let verdict = match &node {
+            Some(node) => self.check_original(node, &hello).await,
+            None => Ok(()),
+        };
+        let (node, backend) = match verdict.and_then(|()| self.backend_of(node.as_ref(), hello.version)) {
             Ok(known) => known,
             Err(why) => {
                 self.note_failure(address, node.as_ref().map_or("", |node| &node.name), &why);
@@ -179,9 +186,15 @@ impl Hub {
         let (outbox, mut commands) = mpsc::channel(WAITING_COMMANDS);
         let link = Link { outbox, ended: CancellationToken::new() };
         let (bulk, dialling) = Default::default();
-        let connection = Arc::new(Connection { link: link.clone(), control: opener, bulk, dialling });
+        let connection = Arc::new(Connection {
+            instance: hello.instance.clone(),
+            link: link.clone(),
+            control: opener,
+            bulk,
+            dialling,
+        });
         let _parting = OnDrop(|| self.part(node, &link, backend));
-        let (hello, address) = (Box::new(hello), address.to_owned());
+        let address = address.to_owned();
         let connected = AgentEvent::Connected { node: node.key, link: link.clone(), hello, address };
         backend.send(connected).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
         // Nobody else may send on the link before the backend has answered the hello.
@@ -194,6 +207,28 @@ impl Hub {
             () = link.ended.cancelled() => Ok(()),
             ended = speak(&mut output, commands) => ended,
             ended = self.hear(&mut input, node, &connection, backend, public_key) => ended,
+        }
+    }
+
+    /// Refuses an agent whose identity was copied. One that has restarted finds its former connection dead.
+    async fn check_original(&self, node: &Node, hello: &Hello) -> Result<(), String> {
+        let name = &node.name;
+        if hello.is_moved {
+            return Err(format!(
+                "It has the identity of {name}, but other hardware. If its disk is a copy, start the agent with a \
+                 join token. If it is {name} itself, delete the line \"machine\" in the agent's membership.json."
+            ));
+        }
+        let Some(other) = self.connection(node.key).ok().filter(|it| it.instance != hello.instance) else {
+            return Ok(());
+        };
+        match timeout(PROBE_PATIENCE, other.control.open(&Purpose::Probe)).await {
+            Ok(Ok(_)) => Err(format!(
+                "It has the identity of {name}, whose agent is connected from {}. If its disk is a copy, empty the \
+                 agent's data folder and join again.",
+                node.address
+            )),
+            _ => Ok(()),
         }
     }
 

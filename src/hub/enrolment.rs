@@ -1,12 +1,14 @@
 //! Letting an agent join, and remembering for the Nodes page why one could not.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{AgentEvent, Hub, locked};
 use crate::link::join::{JoinAnswer, JoinRequest};
-use crate::model::node::{Health, Node, Reading};
+use crate::model::node::{Health, Node, NodeOperation, NodeRole, NodeState, OperationKind, Reading};
 use crate::model::person::{AuditRecord, Door};
 use crate::model::{NodeKey, check_name, shorten};
 
@@ -58,7 +60,7 @@ impl Hub {
 
     /// A certificate, or why there is none.
     async fn admit(&self, request: &JoinRequest, address: &str) -> anyhow::Result<Result<String, String>> {
-        let JoinRequest { secret, name, public_key, facts } = request;
+        let JoinRequest { secret, name, public_key, facts, .. } = request;
         let now = Timestamp::now();
         let Some(admission) = self.store.admission(secret).await? else {
             return Ok(Err("The head does not know this join token. Make a new one on the Nodes page.".into()));
@@ -70,15 +72,24 @@ impl Hub {
         let Some(backend) = self.clusters.get(&admission.cluster) else {
             return Ok(Err(format!("The join token is for {}, a cluster that is gone.", admission.cluster)));
         };
-        if let Err(invalid) = check_name("name", name) {
+        let template = self.store.node_template(&admission.template).await?;
+        let series = template.as_ref().and_then(|template| template.series().ok()?);
+        if let (Err(invalid), None) = (check_name("name", name), &series) {
             return Ok(Err(format!("{invalid} Choose another with --name.")));
         }
-        let Ok(certificate) = self.authority.certify_agent(name, public_key) else {
-            return Ok(Err("The agent's public key cannot be read.".into()));
+        let certify = |name: &str| {
+            self.authority
+                .certify_agent(name, public_key)
+                .map_err(|_| String::from("The agent's public key cannot be read."))
         };
+        // Held from here, so that no two nodes are given one name.
+        let mut write = self.store.write().await?;
         match self.store.node_with_public_key(public_key).await? {
-            Some(known) if known.name.eq_ignore_ascii_case(name) && known.cluster == admission.cluster => {
-                return Ok(Ok(certificate));
+            Some(known)
+                if (series.is_some() || known.name.eq_ignore_ascii_case(name))
+                    && known.cluster == admission.cluster =>
+            {
+                return Ok(certify(&known.name));
             }
             Some(Node { name, cluster, .. }) => {
                 return Ok(Err(format!(
@@ -88,6 +99,27 @@ impl Hub {
             }
             None => {}
         }
+        // Slurm may list the machine already.
+        let listed = self.store.node(&admission.cluster, name).await?.filter(|node| !node.has_agent());
+        let name = &match (&listed, series) {
+            (Some(listed), _) => listed.name.clone(),
+            (None, None) => name.clone(),
+            (None, Some(series)) => {
+                let taken: HashSet<_> =
+                    self.store.node_names_containing(&admission.cluster, series.prefix).await?.into_iter().collect();
+                let Some(free) = series.names().find(|name| !taken.contains(&name.to_ascii_lowercase())) else {
+                    return Ok(Err(format!(
+                        "The naming series of the template {} has no name left.",
+                        admission.template
+                    )));
+                };
+                free
+            }
+        };
+        let certificate = match certify(name) {
+            Ok(certificate) => certificate,
+            refusal => return Ok(refusal),
+        };
         let mut node = Node {
             key: NodeKey::default(),
             cluster: admission.cluster,
@@ -97,6 +129,9 @@ impl Hub {
             health: Health::Ok,
             roles: admission.roles,
             groups: Vec::new(),
+            template: String::new(),
+            location: String::new(),
+            operation: None,
             address: address.to_owned(),
             facts: facts.clone().bounded(),
             reading: Reading::default(),
@@ -105,7 +140,22 @@ impl Hub {
             joined_at: now,
             seen_at: now,
         };
-        let mut write = self.store.write().await?;
+        if let Some(template) = template {
+            let then_online = node.state == NodeState::Online;
+            node.operation = Some(NodeOperation::new(OperationKind::Provision, name, then_online));
+            (node.template, node.roles, node.groups) = (template.name, template.roles, template.groups);
+            node.state = node.shown_state(if then_online { NodeState::Offline } else { node.state });
+        }
+        if let Some(listed) = listed {
+            write.remove_node_without_agent(listed.key).await?;
+            (node.groups, node.location) = (listed.groups, listed.location);
+            if !node.roles.contains(&NodeRole::Compute) {
+                node.roles.insert(0, NodeRole::Compute);
+            }
+            if node.state != NodeState::Unapproved {
+                (node.state, node.reason) = (listed.state, listed.reason);
+            }
+        }
         let Some(key) = write.add_node(&node, Some(public_key)).await? else {
             return Ok(Err(format!("A node named {name} exists. Remove it first, or choose another with --name.")));
         };

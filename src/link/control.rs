@@ -14,7 +14,7 @@ use crate::model::{AllocationKey, GrantKey};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToHead {
-    Hello(Hello),
+    Hello(Box<Hello>),
     Heartbeat {
         reading: Reading,
         usage: Vec<(AllocationKey, Usage)>,
@@ -51,6 +51,12 @@ pub struct Hello {
     pub version: u32,
     /// Changes when the machine restarts.
     pub boot_id: String,
+    /// Drawn by each agent as it starts, so that two with one key can be told apart.
+    #[serde(default)]
+    pub instance: String,
+    /// Whether its data folder is from other hardware.
+    #[serde(default)]
+    pub is_moved: bool,
     pub facts: NodeFacts,
     pub holds: Vec<AllocationKey>,
 }

@@ -43,6 +43,9 @@ pub struct JoinRequest {
     #[serde(with = "super::base64_bytes")]
     pub public_key: Vec<u8>,
     pub facts: NodeFacts,
+    /// Twelve hex digits each, by which an imported list may know the machine.
+    #[serde(default)]
+    pub mac_addresses: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

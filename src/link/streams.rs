@@ -28,6 +28,10 @@ pub enum Purpose {
     Shell(super::shell::ShellRequest),
     /// Answered by the agent; see [`super::accounts`].
     Account(super::accounts::AccountRequest),
+    /// Answered by the agent, with a `Result<(), Fault>` once its reboot command has ended.
+    Reboot,
+    /// Asks nothing. That the stream is accepted shows that the agent lives.
+    Probe,
     /// Joined to the command line that made this [`super::control::ToHead::LocalCall`].
     LocalCall { call: u64 },
 }

@@ -23,6 +23,8 @@ pub enum Request {
     Files(super::files::FileRequest),
     /// Answered by [`Ran`] and the program's output.
     Run(Run),
+    /// See [`super::script`].
+    Script(super::script::Script),
     /// Answered by what a job starts from: the given environment, or else the account's login environment.
     Environment {
         given: Option<Environment>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::ranges::RangeSet;
-use super::{check_name, shorten, units};
+use super::{Invalid, check_name, shorten, units};
 
 /// Folds names that differ only in a trailing number.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -55,9 +55,38 @@ pub fn unfold(list: &str) -> Vec<String> {
 }
 
 const MAX_TYPED_NAMES: usize = 20_000;
+const MAX_PATTERNS: usize = 100;
+
+/// A list that chooses among the nodes that there are, such as `cn[01-16] gpu*`. All is in lower case.
+pub struct HostList {
+    pub names: Vec<String>,
+    /// With `*` for any text.
+    pub patterns: Vec<String>,
+}
+
+impl HostList {
+    /// Whether this is more than part of one name.
+    pub fn is_meant(text: &str) -> bool {
+        text.trim().contains(|c: char| "[,;*".contains(c) || c.is_whitespace())
+    }
+
+    pub fn parse(field: &str, list: &str) -> Result<Self, Invalid> {
+        let all = read(list, |name| check_name("", &name.replace('*', "x")).or_else(|_| check_name("", name)));
+        let all = all.map_err(|why| Invalid::new(field, why))?;
+        let (patterns, names): (Vec<_>, _) = all.into_iter().partition(|name| name.contains('*'));
+        if patterns.len() > MAX_PATTERNS {
+            return Err(Invalid::new(field, format!("A host list has at most {MAX_PATTERNS} names with a *.")));
+        }
+        Ok(Self { names, patterns })
+    }
+}
 
 /// The names in a list that someone typed, such as `rack[1-2]n[01-16], login`, each once and in lower case.
 pub fn parse(list: &str) -> Result<Vec<String>, String> {
+    read(list, |name| check_name("", name))
+}
+
+fn read(list: &str, check: fn(&str) -> Result<(), Invalid>) -> Result<Vec<String>, String> {
     let mut is_inside = false;
     let is_between = |c: char| {
         is_inside = c == '[' || is_inside && c != ']';
@@ -66,7 +95,7 @@ pub fn parse(list: &str) -> Result<Vec<String>, String> {
     let (mut names, mut seen) = (Vec::new(), HashSet::new());
     for pattern in list.split(is_between).filter(|pattern| !pattern.is_empty()) {
         let found = expand(&pattern.to_ascii_lowercase(), MAX_TYPED_NAMES - names.len())?;
-        found.iter().try_for_each(|name| check_name("", name)).map_err(|fault| fault.message)?;
+        found.iter().try_for_each(|name| check(name)).map_err(|fault| fault.message)?;
         names.extend(found);
     }
     names.retain(|name| seen.insert(name.clone()));
@@ -92,7 +121,7 @@ fn expand(pattern: &str, most: usize) -> Result<Vec<String>, String> {
             numbers.extend((from..=to).map(|number| format!("{stem}{number:0width$}", width = first.trim().len())));
         }
         names = names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{number}"))).collect();
-        check_name("", &names[0]).map_err(|fault| fault.message)?;
+        check_name("", &names[0].replace('*', "x")).map_err(|fault| fault.message)?;
     }
     let rest = shorten(rest, 70);
     if names.len() > most { Err(too_many()) } else { Ok(names.into_iter().map(|name| name + &rest).collect()) }

@@ -13,6 +13,7 @@ pub mod log;
 mod mistakes;
 pub mod mode;
 pub mod node;
+pub mod node_template;
 pub mod os_text;
 pub mod person;
 pub mod policy;

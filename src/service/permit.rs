@@ -53,6 +53,11 @@ words! {
         TakeOffline = "node.offline",
         ChangeNode = "node.change",
         RemoveNode = "node.remove",
+        RebootNode = "node.reboot",
+        ProvisionNode = "node.provision",
+        ReadProvisioningLog = "node.read_provisioning_log",
+        ManageNodeTemplates = "node.templates",
+        ManageNodeGroups = "node.groups",
         ViewPeople = "person.view",
         AddPerson = "person.add",
         ChangePerson = "person.change",
@@ -89,6 +94,8 @@ impl Action {
                 &[Role::Helpdesk]
             }
             DeletePerson | ManageGroups => &[Role::Admin],
+            ReadProvisioningLog => &[Role::Operator],
+            RebootNode | ProvisionNode | ManageNodeTemplates | ManageNodeGroups => &[Role::Admin],
             InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {
                 &[Role::Admin]
             }

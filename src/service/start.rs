@@ -85,6 +85,7 @@ impl Service {
             _lock: lock,
         });
         tokio::spawn(duties::run(service.clone()));
+        tokio::spawn(super::nodes::watch(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
         Ok(service)
     }

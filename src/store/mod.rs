@@ -11,6 +11,8 @@ mod database;
 mod favourites;
 pub mod jobs;
 pub mod log;
+pub mod node_groups;
+mod node_templates;
 pub mod nodes;
 pub mod output;
 mod paging;

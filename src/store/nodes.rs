@@ -5,12 +5,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::jobs::Direction;
 use super::paging::{By, Order};
 use super::sql::{Row, Sql, containing, json, sql};
 use super::{Store, Topic, Write};
 use crate::link::secret;
+use crate::model::hostlist::HostList;
 use crate::model::node::{Health, Node, NodeRole, NodeState};
-use crate::model::{NodeKey, Page, Paging};
+use crate::model::{NodeKey, Page, Paging, words};
 
 const NODES: &str = "SELECT nodes.*,
     COALESCE(held_cores, (SELECT CAST(SUM(cores) AS BIGINT) FROM allocations WHERE node_key = nodes.key), 0) AS cores_in_use,
@@ -18,14 +20,33 @@ const NODES: &str = "SELECT nodes.*,
         AS memory_in_use_mb
     FROM nodes WHERE 1 = 1";
 
+words! {
+    NodeSort {
+        Name = "name",
+        State = "state",
+        CoresInUse = "cores_in_use",
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct NodeFilter {
-    /// Part of the name.
+    /// Part of the name, or a host list.
     pub q: Option<String>,
+    /// A host list, such as `cn[01-32],gpu*`.
+    pub nodes: Option<String>,
+    /// A host list of nodes to leave out.
+    pub exclude: Option<String>,
+    pub template: Option<String>,
     pub state: Option<NodeState>,
     pub health: Option<Health>,
     pub group: Option<String>,
+    /// Defaults to `name`.
+    #[param(inline)]
+    pub sort: Option<NodeSort>,
+    /// Defaults to `asc`.
+    #[param(inline)]
+    pub order: Option<Direction>,
     /// The clusters whose nodes the caller may not see.
     #[serde(skip)]
     #[param(ignore)]
@@ -48,6 +69,8 @@ pub struct Admission {
     pub cluster: String,
     pub state: NodeState,
     pub roles: Vec<NodeRole>,
+    /// Empty for none. It decides the roles.
+    pub template: String,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
 }
@@ -62,21 +85,79 @@ pub struct OpenInvitation {
 
 fn admission(row: &Row) -> Result<Admission> {
     let (cluster, state, roles) = (row.get("cluster")?, row.get("state")?, row.get("roles")?);
-    Ok(Admission { cluster, state, roles, expires_at: row.get("expires_at")? })
+    Ok(Admission { cluster, state, roles, template: row.get("template")?, expires_at: row.get("expires_at")? })
+}
+
+impl NodeFilter {
+    /// Adds its conditions to a statement on `nodes`.
+    pub(super) fn narrow(&self, found: Sql, cluster: Option<&str>) -> Result<Sql> {
+        let (list, part) =
+            self.q.as_deref().map(str::trim).into_iter().partition::<Vec<_>, _>(|q| HostList::is_meant(q));
+        let group = self.group.as_ref().map(|group| containing(&format!(",{group},")));
+        let mut found = found
+            .and("cluster = ?", cluster)
+            .and("LOWER(name) LIKE ? ESCAPE '!'", part.first().copied().map(containing))
+            .and("state = ?", self.state)
+            .and("health = ?", self.health)
+            .and("template = ?", self.template.as_deref().map(str::to_ascii_lowercase))
+            .and("',' || LOWER(node_groups) || ',' LIKE ? ESCAPE '!'", group);
+        for (field, joint, list) in [
+            ("q", "AND", list.first().copied()),
+            ("nodes", "AND", self.nodes.as_deref()),
+            ("exclude", "AND NOT", self.exclude.as_deref()),
+        ] {
+            if let Some(list) = list {
+                found = found.then(sql!(joint)).then(named(&HostList::parse(field, list)?));
+            }
+        }
+        Ok(self.hidden_clusters.iter().fold(found, |found, hidden| found.and("cluster <> ?", Some(hidden))))
+    }
+}
+
+fn named(HostList { names, patterns }: &HostList) -> Sql {
+    // There may be more than a statement can have parameters. Each is a checked name, with no quote in it.
+    let exact = sql!(format!("(LOWER(name) IN ('{}')", names.join("','")));
+    let like = |pattern: &String| {
+        let anywhere = containing(pattern);
+        sql!("OR LOWER(name) LIKE ? ESCAPE '!'", anywhere[1..anywhere.len() - 1].replace('*', "%"))
+    };
+    patterns.iter().map(like).fold(exact, Sql::then).then(sql!(")"))
 }
 
 impl Store {
     pub async fn nodes(&self, cluster: Option<&str>, filter: &NodeFilter, paging: &Paging) -> Result<Page<Node>> {
-        let group = filter.group.as_ref().map(|group| containing(&format!(",{group},")));
-        let found = sql!(NODES)
-            .and("cluster = ?", cluster)
-            .and("LOWER(name) LIKE ? ESCAPE '!'", filter.q.as_deref().map(str::trim).map(containing))
-            .and("state = ?", filter.state)
-            .and("health = ?", filter.health)
-            .and("',' || LOWER(node_groups) || ',' LIKE ? ESCAPE '!'", group);
-        let found = filter.hidden_clusters.iter().fold(found, |found, hidden| found.and("cluster <> ?", Some(hidden)));
-        let order = Order { by: &[By::Text("sort_name"), By::Number("key")], descending: false };
+        let found =
+            filter.narrow(sql!("SELECT * FROM (").then(sql!(NODES)), cluster)?.then(sql!(") AS found WHERE 1 = 1"));
+        let by: &[By] = match filter.sort.unwrap_or(NodeSort::Name) {
+            NodeSort::Name => &[By::Text("sort_name"), By::Number("key")],
+            NodeSort::State => &[By::Text("state"), By::Text("health"), By::Text("sort_name"), By::Number("key")],
+            NodeSort::CoresInUse => &[By::Number("cores_in_use"), By::Text("sort_name"), By::Number("key")],
+        };
+        let order = Order { by, descending: filter.order == Some(Direction::Descending) };
         found.page(self.readers(), order, paging, node).await
+    }
+
+    pub async fn matching_nodes(&self, cluster: &str, filter: &NodeFilter) -> Result<Vec<Node>> {
+        filter.narrow(sql!(NODES), Some(cluster))?.then(sql!("ORDER BY sort_name")).all(self.readers(), node).await
+    }
+
+    pub async fn count_nodes(&self, cluster: Option<&str>, filter: &NodeFilter) -> Result<u32> {
+        filter.narrow(sql!("SELECT COUNT(*) AS it FROM nodes WHERE 1 = 1"), cluster)?.single(self.readers()).await
+    }
+
+    pub async fn node_states(&self, cluster: &str) -> Result<Vec<(NodeKey, NodeState)>> {
+        let states = sql!("SELECT key, state FROM nodes WHERE cluster = ?", cluster);
+        states.all(self.readers(), |row| Ok((row.get("key")?, row.get("state")?))).await
+    }
+
+    pub async fn nodes_in_operation(&self) -> Result<Vec<Node>> {
+        sql!(NODES).then(sql!("AND operation IS NOT NULL ORDER BY key")).all(self.readers(), node).await
+    }
+
+    /// In lower case.
+    pub async fn node_names_containing(&self, cluster: &str, part: &str) -> Result<Vec<String>> {
+        let statement = "SELECT LOWER(name) AS it FROM nodes WHERE cluster = ? AND LOWER(name) LIKE ? ESCAPE '!'";
+        sql!(statement, cluster, containing(part)).all(self.readers(), |row| row.get("it")).await
     }
 
     pub async fn all_nodes(&self, cluster: &str) -> Result<Vec<Node>> {
@@ -103,12 +184,6 @@ impl Store {
 
     async fn first_node(&self, condition: Sql) -> Result<Option<Node>> {
         sql!(NODES).then(condition).first(self.readers(), node).await
-    }
-
-    pub async fn node_groups(&self, cluster: Option<&str>) -> Result<Vec<String>> {
-        let lists = sql!("SELECT DISTINCT node_groups FROM nodes WHERE 1 = 1").and("cluster = ?", cluster);
-        let lists: Vec<Vec<String>> = lists.all(self.readers(), |row| row.get("node_groups")).await?;
-        Ok(lists.into_iter().flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 
     pub async fn node_tallies(&self, cluster: Option<&str>) -> Result<Vec<NodeTally>> {
@@ -150,9 +225,11 @@ impl Write<'_> {
     /// Gives its id.
     pub async fn add_join_token(&mut self, secret: &str, it: &Admission) -> Result<i64> {
         self.topics.push(Topic::Nodes);
-        let statement = "INSERT INTO join_tokens (digest, cluster, state, roles, expires_at) VALUES (?, ?, ?, ?, ?)
+        let statement = "INSERT INTO join_tokens (digest, cluster, state, roles, template, expires_at)
+            VALUES (?, ?, ?, ?, ?, ?)
             RETURNING key AS it";
-        let add = sql!(statement, secret::fingerprint(secret), it.cluster, it.state, it.roles, it.expires_at);
+        let add =
+            sql!(statement, secret::fingerprint(secret), it.cluster, it.state, it.roles, it.template, it.expires_at);
         add.single(&mut *self.tx).await
     }
 
@@ -171,24 +248,31 @@ impl Write<'_> {
         self.topics.push(Topic::Nodes);
         let statement =
             "INSERT INTO nodes (cluster, name, sort_name, fingerprint, state, reason, health, roles, node_groups,
-            address, cores, memory_mb, facts, reading, joined_at, seen_at)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
+            address, cores, memory_mb, facts, reading, joined_at, seen_at, template, location, operation)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
         #[rustfmt::skip]
         let add = sql!(
             statement, it.cluster, it.name, sort_name(&it.name), public_key.map(secret::fingerprint), it.state, it.reason,
             it.health, it.roles, it.groups, it.address, it.facts.cores, it.facts.memory_mb, json(&it.facts),
-            json(&it.reading), it.joined_at, it.seen_at,
+            json(&it.reading), it.joined_at, it.seen_at, it.template, it.location, it.operation.as_ref().map(json),
         );
         add.first(&mut *self.tx, |row| row.get("key")).await
     }
 
+    /// Makes room for the same machine with an agent.
+    pub async fn remove_node_without_agent(&mut self, key: NodeKey) -> Result<()> {
+        sql!("DELETE FROM nodes WHERE key = ? AND fingerprint IS NULL", key).run(&mut self.tx).await.map(drop)
+    }
+
     pub(super) async fn update_node(&mut self, it: &Node) -> Result<()> {
         let statement = "UPDATE nodes SET state = ?, reason = ?, health = ?, roles = ?, node_groups = ?, address = ?,
-            cores = ?, memory_mb = ?, facts = ?, reading = ?, seen_at = ? WHERE key = ?";
+            cores = ?, memory_mb = ?, facts = ?, reading = ?, seen_at = ?,
+            template = ?, location = ?, operation = ? WHERE key = ?";
         #[rustfmt::skip]
         let update = sql!(
             statement, it.state, it.reason, it.health, it.roles, it.groups, it.address,
-            it.facts.cores, it.facts.memory_mb, json(&it.facts), json(&it.reading), it.seen_at, it.key,
+            it.facts.cores, it.facts.memory_mb, json(&it.facts), json(&it.reading), it.seen_at,
+            it.template, it.location, it.operation.as_ref().map(json), it.key,
         );
         update.run(&mut self.tx).await.map(drop)
     }
@@ -211,6 +295,9 @@ fn node(row: &Row) -> Result<Node> {
         health: row.get("health")?,
         roles: row.get("roles")?,
         groups: row.get("node_groups")?,
+        template: row.get("template")?,
+        location: row.get("location")?,
+        operation: row.get::<Option<String>>("operation")?.map(|json| serde_json::from_str(&json)).transpose()?,
         address: row.get("address")?,
         facts: row.json("facts")?,
         reading: row.json("reading")?,

@@ -6,7 +6,7 @@ pub(super) mod environment;
 mod files;
 mod hpc_pack;
 mod output;
-mod program;
+pub mod program;
 mod scratch;
 mod slot;
 mod spool;

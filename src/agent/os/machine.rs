@@ -26,6 +26,21 @@ pub fn os_name() -> String {
     name.map_or("Linux", |name| name.trim_matches(['"', '\''])).to_owned()
 }
 
+/// The firmware's, which unlike /etc/machine-id is not copied with a disk. Empty without root, or if there is none.
+pub fn hardware_id() -> String {
+    read("/sys/class/dmi/id/product_uuid").trim().to_ascii_lowercase()
+}
+
+/// Twelve hex digits each. Those of real devices come first, since a host of containers has hundreds.
+pub fn mac_addresses() -> Vec<String> {
+    let mut links: Vec<_> =
+        fs::read_dir("/sys/class/net").into_iter().flatten().flatten().map(|it| it.path()).collect();
+    links.sort_by_cached_key(|link| !link.join("device").exists());
+    let addresses =
+        links.iter().filter_map(|link| Some(fs::read_to_string(link.join("address")).ok()?.trim().replace(':', "")));
+    addresses.filter(|address| address.len() == 12 && address != "000000000000").take(64).collect()
+}
+
 pub fn boot_id() -> String {
     read("/proc/sys/kernel/random/boot_id").trim().to_owned()
 }

@@ -4,6 +4,7 @@
 mod files;
 mod home;
 mod run;
+mod script;
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -95,6 +96,7 @@ async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
         }
         Ok(Request::Files(request)) => files::answer(worker, request, stream).await,
         Ok(Request::Run(request)) => run::answer(worker, request, stream).await,
+        Ok(Request::Script(request)) => script::answer(worker, request, stream).await,
         Ok(Request::Environment { given }) => run::environment(worker, given, stream).await,
         Err(error) => {
             let message = format!("The worker on {} does not understand the request: {error}.", worker.node);

@@ -12,7 +12,7 @@ use super::reports::Fate;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
-use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState, is_mass_silence};
+use crate::model::node::{Health, Node, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Offer, Size};
 
@@ -174,41 +174,30 @@ impl Cluster {
 
     pub fn command_node(&mut self, key: NodeKey, command: NodeCommand) -> Result<(), Error> {
         let member = self.members.get_mut(&key).ok_or_else(|| Error::Conflict("The node was just removed.".into()))?;
-        let node = &mut member.node;
-        match (command, node.state) {
-            (NodeCommand::Approve, NodeState::Unapproved) => node.state = NodeState::Offline,
-            (NodeCommand::Approve, _) => {}
-            (NodeCommand::Online | NodeCommand::Offline { .. }, NodeState::Unapproved) => {
-                return Err(Error::Conflict(format!(
-                    "{} is not approved. An administrator must do that first.",
-                    node.name
-                )));
-            }
-            (NodeCommand::Online, _) => (node.state, node.reason) = (NodeState::Online, String::new()),
-            (NodeCommand::Offline { reason }, _) => {
-                node.state = if member.allocations.is_empty() { NodeState::Offline } else { NodeState::Draining };
-                node.reason = reason;
-            }
-            (NodeCommand::Change(NodeChange { roles, groups }), _) => {
-                roles.into_iter().for_each(|roles| node.roles = roles);
-                groups.into_iter().for_each(|groups| node.groups = groups);
-            }
-            (NodeCommand::Remove, _) => {
-                self.remove_node(key);
-                return Ok(());
-            }
+        command.apply(&mut member.node, !member.allocations.is_empty())?;
+        if command.removes() {
+            self.remove_node(key);
+            return Ok(());
+        }
+        if let NodeCommand::ForceOffline { .. } = command {
+            self.evict(key, "was forced offline");
         }
         self.update_node(key);
         Ok(())
     }
 
-    fn remove_node(&mut self, key: NodeKey) {
+    /// Gives up all of a node's work, which its agent kills now or when it is back.
+    fn evict(&mut self, key: NodeKey, deed: &str) {
         let Member { node, allocations, .. } = &self.members[&key];
-        let fate = Fate::Lost(format!("{} was removed.", node.name));
+        let fate = Fate::Lost(format!("{} {deed}.", node.name));
         for allocation in allocations.clone() {
             self.end_allocation(allocation, &fate);
             self.tell(key, ToAgent::Forget { allocation });
         }
+    }
+
+    fn remove_node(&mut self, key: NodeKey) {
+        self.evict(key, "was removed");
         self.tell(key, ToAgent::Refused { why: REMOVED.into() });
         self.members.remove(&key);
         self.planner.set_offer(key, None);

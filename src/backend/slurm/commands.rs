@@ -1,4 +1,4 @@
-//! What people ask of Slurm's jobs and nodes. Each command is followed by a look, so that its effect shows at once.
+//! What people ask of Slurm's jobs. Each command is followed by a look, so that its effect shows at once.
 
 use jiff::Timestamp;
 
@@ -10,7 +10,6 @@ use crate::backend::{Entrance, Error, JobOrder};
 use crate::link::worker::Run;
 use crate::model::command::{JobCommand, Signal};
 use crate::model::job::{Job, JobEventKind, JobState};
-use crate::model::person::AuditRecord;
 use crate::model::ranges::RangeSet;
 use crate::model::{JobKey, hostlist};
 use crate::store::changes::Changes;
@@ -148,27 +147,6 @@ impl Slurm {
         }
     }
 
-    /// `reason` drains it, and none resumes it.
-    pub(super) async fn drain(&self, node: &str, reason: Option<&str>, audit: AuditRecord) -> Result<(), Error> {
-        let mut args = vec!["update".into(), format!("NodeName={node}")];
-        match reason {
-            Some(reason) => args.extend(["State=DRAIN".into(), format!("Reason=\"{reason}\"")]),
-            None => args.push("State=RESUME".into()),
-        }
-        match self.tools.query("scontrol", args).await {
-            Err(Failure::Refused(words)) if is_denial(&words) => {
-                let account = &self.tools.config.account;
-                return Err(Error::Conflict(format!(
-                    "Slurm does not let the account {account} change nodes; that takes its AdminLevel Admin. It said: {words}"
-                )));
-            }
-            done => done?,
-        };
-        self.tools.store.apply(&Changes { audit: vec![audit], ..Changes::default() }).await.map_err(unrecorded)?;
-        _ = self.look_at_nodes().await;
-        Ok(())
-    }
-
     pub(super) async fn entrance_of(&self, job: &Job, node: Option<&str>) -> Result<Entrance, Error> {
         let run_there = |tracked: &Tracked| {
             let runs = tracked.memo.parts.iter().flat_map(|part| part.runs.values());
@@ -193,7 +171,7 @@ impl Slurm {
     }
 }
 
-fn is_denial(words: &str) -> bool {
+pub(super) fn is_denial(words: &str) -> bool {
     words.contains("permission denied") || words.contains("Invalid user id")
 }
 

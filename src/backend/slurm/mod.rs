@@ -6,6 +6,7 @@
 mod commands;
 mod job;
 mod ledger;
+mod node_commands;
 mod nodes;
 mod part;
 mod poller;
@@ -21,6 +22,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::timeout;
@@ -35,7 +37,6 @@ use crate::hub::{AgentEvent, Hub};
 use crate::link::worker::Run;
 use crate::model::cluster::{ClusterStatus, Feature, JobChoices, Privacy};
 use crate::model::job::Job;
-use crate::model::node::{NodeRole, NodeState};
 use crate::model::person::AuditRecord;
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, NodeKey};
@@ -181,23 +182,17 @@ impl Backend for Slurm {
     }
 
     fn command_node(&self, key: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()> {
-        self.detached(async move |slurm| {
-            let node = slurm.nodes.lock().await.all.get(&key).cloned();
-            match (
-                node.filter(|node| node.roles.contains(&NodeRole::Compute) && node.state != NodeState::Unapproved),
-                command,
-            ) {
-                (Some(_), NodeCommand::Offline { reason }) if reason.is_empty() => {
-                    Err(Invalid::new("reason", "Slurm drains a node only with a reason.").into())
-                }
-                (Some(node), NodeCommand::Offline { reason }) => slurm.drain(&node.name, Some(&reason), audit).await,
-                (Some(node), NodeCommand::Online) if node.state == NodeState::Online && node.reason.is_empty() => {
-                    Ok(())
-                }
-                (Some(node), NodeCommand::Online) => slurm.drain(&node.name, None, audit).await,
-                (_, command) => slurm.nodes.lock().await.command(key, command, audit).await,
-            }
-        })
+        self.detached(async move |slurm| slurm.obey_for_nodes(vec![(key, audit)], command).await.remove(0))
+    }
+
+    fn command_nodes(
+        &self,
+        nodes: Vec<(NodeKey, AuditRecord)>,
+        command: NodeCommand,
+    ) -> BoxFuture<'_, Vec<Result<(), Error>>> {
+        let count = nodes.len();
+        let verdicts = self.detached(async move |slurm| Ok(slurm.obey_for_nodes(nodes, command).await));
+        Box::pin(async move { verdicts.await.unwrap_or_else(|error| vec![Err(error); count]) })
     }
 
     fn entrance<'a>(&'a self, job: &'a Job, node: Option<&'a str>) -> Reply<'a, Option<Entrance>> {

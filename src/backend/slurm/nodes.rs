@@ -1,4 +1,4 @@
-//! A Slurm cluster's nodes: those that `sinfo` lists, and the login nodes that have an agent. One machine may be both.
+//! A Slurm cluster's nodes: those that `sinfo` lists, and those that have an agent. One machine may be both.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -87,6 +87,9 @@ fn node(cluster: &str, [name, _, states, cpus, memory, held, free, load, gres, g
         health,
         roles: vec![NodeRole::Compute],
         groups: Vec::new(),
+        template: String::new(),
+        location: String::new(),
+        operation: None,
         address: String::new(),
         facts: NodeFacts { cores: cpus[cpus.len() - 1], memory_mb, gpus: summed(gpus), ..NodeFacts::default() },
         reading: Reading {
@@ -100,6 +103,11 @@ fn node(cluster: &str, [name, _, states, cpus, memory, held, free, load, gres, g
         joined_at: Timestamp::now(),
         seen_at: Timestamp::now(),
     }
+}
+
+/// The other role is for Slurm to give.
+fn login_role(node: &Node) -> impl Iterator<Item = NodeRole> {
+    node.roles.iter().copied().filter(|role| *role == NodeRole::Login)
 }
 
 /// One for each type.
@@ -150,12 +158,19 @@ impl Nodes {
                 (None, false) => changes.removed_nodes.push(old.key),
                 (Some(new), false) => {
                     let seen_at = if new.health == Health::Ok { new.seen_at } else { old.seen_at };
-                    nodes.push(Node { key: old.key, joined_at: old.joined_at, seen_at, ..new });
+                    nodes.push(Node {
+                        key: old.key,
+                        joined_at: old.joined_at,
+                        seen_at,
+                        location: old.location.clone(),
+                        ..new
+                    });
                 }
                 // Only an administrator lets an agent in.
                 (_, true) if old.state == NodeState::Unapproved => {}
                 (None, true) => nodes.push(Node {
-                    roles: vec![NodeRole::Login],
+                    state: if old.state == NodeState::Draining { NodeState::Offline } else { old.state },
+                    roles: login_role(old).collect(),
                     groups: Vec::new(),
                     cores_in_use: 0,
                     memory_in_use_mb: 0,
@@ -169,9 +184,9 @@ impl Nodes {
                         gpus: facts.gpus,
                         ..old.facts.clone()
                     };
-                    let roles = vec![NodeRole::Compute, NodeRole::Login];
+                    let roles = [NodeRole::Compute].into_iter().chain(login_role(old)).collect();
                     nodes.push(Node {
-                        state,
+                        state: old.shown_state(state),
                         reason,
                         roles,
                         groups,
@@ -200,6 +215,8 @@ impl Nodes {
         let is_current = |node, link: &Link| self.agents.get(&node).is_some_and(|it| it.0.as_ref() == Some(link));
         match event {
             AgentEvent::Joined(node) => {
+                // It takes the place of the same machine without an agent.
+                self.all.retain(|key, it| *key == node.key || !it.name.eq_ignore_ascii_case(&node.name));
                 self.agents.entry(node.key).or_insert((None, Instant::now()));
                 self.all.entry(node.key).or_insert(*node);
             }
@@ -243,30 +260,32 @@ impl Nodes {
         self.save(nodes, Changes::default()).await
     }
 
-    /// For a node with an agent. Whether it takes jobs is for Slurm to say.
-    pub async fn command(&mut self, key: NodeKey, command: NodeCommand, audit: AuditRecord) -> Result<(), Error> {
-        let mut node =
-            self.all.get(&key).cloned().ok_or_else(|| Error::Conflict("The node was just removed.".into()))?;
-        let mut changes = Changes { audit: vec![audit], ..Changes::default() };
-        let conflict = |what: &str| Err(Error::Conflict(format!("{} {what}", node.name)));
-        match (command, node.state) {
-            (NodeCommand::Change(_), _) => return conflict("has the roles and partitions that Slurm gives it."),
-            (_, _) if !self.agents.contains_key(&key) => {
-                return conflict("is Slurm's node. Change that in slurm.conf.");
+    pub fn find(&self, key: NodeKey) -> Result<&Node, Error> {
+        self.all.get(&key).ok_or_else(|| Error::Conflict("The node was just removed.".into()))
+    }
+
+    /// The portal's part of a command that Slurm has accepted, or has no say in.
+    pub async fn record(&mut self, orders: Vec<(NodeKey, AuditRecord)>, command: &NodeCommand) -> Result<()> {
+        let (keys, audit): (Vec<_>, _) = orders.into_iter().unzip();
+        let mut nodes = Vec::new();
+        for old in keys
+            .iter()
+            .filter_map(|key| self.all.get(key))
+            .filter(|node| node.has_agent() || matches!(command, NodeCommand::Change(_)))
+        {
+            let (mut node, is_slurms) = (old.clone(), old.roles.contains(&NodeRole::Compute));
+            // Only Slurm can tell that no job has started since its last answer.
+            let is_busy = is_slurms
+                && (old.cores_in_use > 0 || !matches!(old.state, NodeState::Offline | NodeState::Provisioning));
+            if command.apply(&mut node, is_busy).is_ok() {
+                let roles = is_slurms.then_some(NodeRole::Compute).into_iter().chain(login_role(&node)).collect();
+                nodes.push(Node { roles, groups: old.groups.clone(), ..node });
             }
-            (NodeCommand::Approve, NodeState::Unapproved) => node.state = NodeState::Offline,
-            (NodeCommand::Approve, _) => {}
-            (NodeCommand::Remove, _) => changes.removed_nodes.push(key),
-            (_, NodeState::Unapproved) => return conflict("is not approved. An administrator must do that first."),
-            (NodeCommand::Online, _) => (node.state, node.reason) = (NodeState::Online, String::new()),
-            (NodeCommand::Offline { reason }, _) => (node.state, node.reason) = (NodeState::Offline, reason),
         }
-        self.save(vec![node], changes).await.map_err(super::unrecorded)?;
-        if !self.all.contains_key(&key) {
-            self.agents
-                .remove(&key)
-                .and_then(|(link, _)| link)
-                .inspect(|link| link.send(ToAgent::Refused { why: REMOVED.into() }));
+        let removed_nodes = if command.removes() { keys } else { Vec::new() };
+        self.save(nodes, Changes { audit, removed_nodes: removed_nodes.clone(), ..Changes::default() }).await?;
+        for link in removed_nodes.iter().filter_map(|key| self.agents.remove(key)?.0) {
+            link.send(ToAgent::Refused { why: REMOVED.into() });
         }
         Ok(())
     }

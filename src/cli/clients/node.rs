@@ -110,7 +110,7 @@ impl Command {
             }
             Self::Show { name } => screen.details(api.get(&path(&name)).await?, details),
             Self::Invite { roles, hours, approved } => {
-                let new = NewInvitation { expires_in_hours: hours, roles, approved };
+                let new = NewInvitation { expires_in_hours: hours, roles, approved, ..Default::default() };
                 screen.say(api.post(&session.in_cluster(&["join-tokens"]), &new).await?, |it: Invitation| {
                     eprintln!("Run this as root on each new node, before {}:", time(it.expires_at));
                     it.command
@@ -129,7 +129,7 @@ impl Command {
             Self::Offline { nodes, reason } => command(nodes, "offline", json!({"reason": reason})).await,
             Self::Set { nodes, roles, mut groups } => {
                 groups.iter_mut().for_each(|groups| groups.retain(|group| !group.is_empty()));
-                let change = NodeChange { roles, groups };
+                let change = NodeChange { roles, groups, ..Default::default() };
                 let changed =
                     |it: Node| format!("{}: roles [{}], groups [{}]", it.name, joined(&it.roles), joined(&it.groups));
                 screen.each(&nodes.all(), async |name| api.patch(&path(name), &change).await, changed).await

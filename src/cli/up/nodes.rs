@@ -62,7 +62,7 @@ impl Nodes<'_> {
 
     async fn invite(&self) -> Result<String> {
         let roles = if self.is_slurm { vec![NodeRole::Login] } else { vec![NodeRole::Compute, NodeRole::Login] };
-        let invitation = NewInvitation { expires_in_hours: 1, roles, approved: true };
+        let invitation = NewInvitation { expires_in_hours: 1, roles, approved: true, ..Default::default() };
         Ok(self.service.invite_nodes(self.admin, "default", invitation).await?.token)
     }
 

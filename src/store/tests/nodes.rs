@@ -1,8 +1,9 @@
 use super::*;
 use crate::model::AllocationKey;
-use crate::model::node::{Health, Node, NodeFacts, NodeRole, NodeState, Reading};
+use crate::model::node::{Health, Node, NodeFacts, NodeOperation, NodeRole, NodeState, OperationKind, Reading};
 use crate::store::changes::Holding;
 use crate::store::jobs::JobFilter;
+use crate::store::node_groups::NodeGroup;
 use crate::store::nodes::{Admission, NodeFilter};
 
 on_each_database! {
@@ -22,6 +23,9 @@ fn node(name: &str) -> Node {
         health: Health::Ok,
         roles: vec![NodeRole::Compute],
         groups: Vec::new(),
+        template: String::new(),
+        location: String::new(),
+        operation: None,
         address: "127.0.0.1".into(),
         facts: NodeFacts { cores: 8, memory_mb: 1 << 33, ..Default::default() },
         reading: Reading::default(),
@@ -54,14 +58,27 @@ async fn a_node_is_known_by_its_name_and_its_key_until_it_is_removed(lab: Lab) -
         groups: vec!["a".into(), "b".into()],
         reading: Reading { load: 0.5, memory_used_mb: 7, ..Reading::default() },
         seen_at: at(9),
+        template: "gpu".into(),
+        location: "rack 1".into(),
+        operation: Some(NodeOperation::new(OperationKind::Reboot, "admin", true)),
         ..added
     };
     lab.apply(&Changes { nodes: vec![changed.clone()], ..Default::default() }).await?;
     assert_same(lab.node_with_public_key(b"Cn1").await?, Some(&changed));
     assert_same(lab.all_nodes("main").await?, [&changed]);
+    assert_same(lab.nodes_in_operation().await?, [&changed]);
+    let listed = NodeFilter { nodes: Some("x*,cn[1-3]".into()), exclude: Some("c_*".into()), ..Default::default() };
+    assert_same(lab.matching_nodes("main", &listed).await?, [&changed]);
+    let mut write = lab.write().await?;
+    for line in ["one\n", "two\n"] {
+        write.extend_provisioning_log(changed.key, line).await?;
+    }
+    write.commit().await?;
+    assert_eq!(lab.provisioning_log(changed.key).await?, "one\ntwo\n");
 
     lab.apply(&Changes { removed_nodes: vec![changed.key], ..Default::default() }).await?;
     assert!(lab.node_by_key(changed.key).await?.is_none() && lab.node_with_public_key(b"Cn1").await?.is_none());
+    assert_eq!(lab.provisioning_log(changed.key).await?, "");
     assert!(add(&lab, node("Cn1")).await?.unwrap().key > changed.key, "keys are never reused");
     Ok(())
 }
@@ -80,6 +97,10 @@ async fn nodes_are_filtered_and_come_in_natural_order(lab: Lab) -> Result<()> {
     for (query, expected) in [
         ("q=Cn", &["cn1", "CN2", "cn10"][..]),
         ("q=_", &["login_2"]),
+        ("q=cn[1-2],*_2", &["cn1", "CN2", "login_2"]),
+        ("nodes=CN*&exclude=cn1", &["CN2", "cn10"]),
+        ("q=cn&sort=state&order=desc", &["cn10", "CN2", "cn1"]),
+        ("q=cn&sort=cores_in_use", &["cn1", "CN2", "cn10"]),
         ("state=online&health=ok", &["CN2", "cn10", "login1"]),
         ("group=GPU", &["cn10"]),
         ("group=big", &["CN2", "cn10"]),
@@ -91,7 +112,18 @@ async fn nodes_are_filtered_and_come_in_natural_order(lab: Lab) -> Result<()> {
         assert_eq!(Vec::from_iter(found.iter().map(|node| &node.name)), expected, "{query}");
     }
     assert_eq!(Vec::from_iter(lab.login_nodes("main").await?.iter().map(|node| &node.name)), ["login1"]);
-    assert_eq!(lab.node_groups(None).await?, ["GPU", "big", "gpu2"]);
+    let mut write = lab.write().await?;
+    for (name, rate) in [("gpu", 2.5), ("big", 0.035), ("spare", 9.0)] {
+        let (cluster, name) = ("main".into(), name.into());
+        write.save_node_group(&NodeGroup { cluster, name, hourly_rate: Some(rate), ..Default::default() }).await?;
+    }
+    write.commit().await?;
+    let groups = lab.node_group_details("main").await?;
+    let groups = Vec::from_iter(groups.iter().map(|it| (it.name.as_str(), it.nodes, it.cores)));
+    assert_eq!(groups, [("big", 2, 16), ("GPU", 1, 8), ("gpu2", 1, 8), ("spare", 0, 0)]);
+    let rates = lab.hourly_rates("main").await?;
+    let rate = |groups: [&str; 2]| rates.of(&groups.map(String::from));
+    assert_eq!([["big", "GPU"], ["big", "gpu2"], ["gpu2", "x"]].map(rate), [Some(2.5), Some(0.035), None]);
     let tallies = lab.node_tallies(Some("main")).await?;
     let tallies = Vec::from_iter(tallies.iter().map(|it| (it.state.as_str(), it.health.as_str(), it.nodes, it.cores)));
     assert_eq!(tallies, [("online", "lost", 1, 8), ("online", "ok", 3, 16), ("unapproved", "ok", 1, 0)]);
@@ -130,7 +162,8 @@ async fn join_tokens_last_until_they_are_cleared_away(lab: Lab) -> Result<()> {
     let (state, roles) = (NodeState::Offline, vec![NodeRole::Login]);
     let mut write = lab.write().await?;
     for (secret, expires_at) in [("old", at(1)), ("new", at(3))] {
-        let admission = Admission { cluster: "main".into(), state, roles: roles.clone(), expires_at };
+        let admission =
+            Admission { cluster: "main".into(), state, roles: roles.clone(), template: String::new(), expires_at };
         write.add_join_token(secret, &admission).await?;
     }
     write.remove_join_tokens(at(2)).await?;

@@ -15,7 +15,7 @@ use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState};
 use crate::model::{Page, Paging};
 use crate::service::jobs::JobFilter;
-use crate::service::nodes::{Invitation, NewInvitation, NodeFilter, OpenInvitation};
+use crate::service::nodes::{Invitation, NewInvitation, NodeAction, NodeFilter, NodeOrder, OpenInvitation};
 use crate::service::{Action, Caller, JoinFailure, Result};
 use crate::web::Portal;
 use crate::web::request::{Path, Query};
@@ -94,6 +94,7 @@ impl NodeList {
 struct NodePage {
     viewer: Viewer,
     node: Node,
+    hourly_rate: Option<f64>,
     jobs: Page<Job>,
 }
 
@@ -106,7 +107,7 @@ async fn show(
     let node = portal.service.node(&viewer.caller, &cluster, &name).await?;
     let here = JobFilter { node: Some(name), ..Default::default() };
     let jobs = portal.service.jobs(&viewer.caller, Some(&cluster), &here, &paging).await?;
-    Ok(NodePage { viewer, node, jobs })
+    Ok(NodePage { viewer, hourly_rate: portal.service.hourly_rate(&node).await?, node, jobs })
 }
 
 #[derive(Template, WebTemplate)]
@@ -125,6 +126,7 @@ async fn invite(
         expires_in_hours: fields.required("expires_in_hours", number)?,
         roles: fields.each("roles", str::parse)?,
         approved: fields.has("approved"),
+        template: fields.text("template"),
     };
     Ok(Invited { invitation: portal.service.invite_nodes(&caller, &cluster, new).await? })
 }
@@ -142,7 +144,7 @@ async fn revoke(
 }
 
 async fn approve(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<String> {
-    portal.service.approve_node(&caller, &cluster, &name).await?;
+    portal.service.command_node(&caller, &cluster, &name, NodeOrder::new(NodeAction::Approve)).await?;
     Ok(format!("{name} is approved. Bring it online to give it work."))
 }
 
@@ -156,7 +158,8 @@ async fn offline(
     Path((cluster, name)): NodePath,
     fields: Fields,
 ) -> Result<String> {
-    let node = portal.service.take_offline(&caller, &cluster, &name, &fields.text("reason")).await?;
+    let order = NodeOrder { reason: fields.text("reason"), ..NodeOrder::new(NodeAction::Offline) };
+    let node = portal.service.command_node(&caller, &cluster, &name, order).await?;
     Ok(format!("{name} is {}.", node.state))
 }
 
@@ -166,10 +169,19 @@ async fn change(
     Path((cluster, name)): NodePath,
     fields: Fields,
 ) -> Result<String> {
-    let change = NodeChange { roles: Some(fields.each("roles", str::parse)?), groups: Some(fields.words("groups")) };
-    portal.service.change_node(&caller, &cluster, &name, change).await.map(|_| format!("Saved {name}."))
+    let change = NodeChange {
+        roles: Some(fields.each("roles", str::parse)?),
+        groups: Some(fields.words("groups")),
+        ..Default::default()
+    };
+    let order = NodeOrder { change, ..NodeOrder::new(NodeAction::Change) };
+    portal.service.command_node(&caller, &cluster, &name, order).await.map(|_| format!("Saved {name}."))
 }
 
 async fn remove(State(portal): State<Portal>, caller: Caller, Path((cluster, name)): NodePath) -> Result<Redirect> {
-    portal.service.remove_node(&caller, &cluster, &name).await.map(|()| Redirect::to("/nodes"))
+    portal
+        .service
+        .command_node(&caller, &cluster, &name, NodeOrder::new(NodeAction::Remove))
+        .await
+        .map(|_| Redirect::to("/nodes"))
 }

@@ -68,7 +68,6 @@ async fn an_array_is_held_signaled_limited_and_canceled_down_to_one_element() {
     assert_eq!(slurm.shell("user1", "sinfo -h -R -o '%N %E'").await, "cn1 bad memory");
     assert_eq!(portal.cli(&["node", "resume", "cn1"]).await.ok(), "cn1 is online.\n");
     assert_contains(&portal.cli(&["node", "remove", "cn1"]).await.refused(), "slurm.conf");
-    assert_contains(&portal.cli(&["node", "invite"]).await.refused(), "need no agent");
 }
 
 /// user1 has two accounts and a QOS, which user2 has not; one partition and one reservation are for neither.

@@ -1,8 +1,10 @@
 //! Nodes, and how they join.
 
+mod templates;
+
 use axum::extract::State;
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -10,8 +12,10 @@ use utoipa_axum::routes;
 use super::site::ClusterPath;
 use super::{Reply, whole};
 use crate::model::node::{Node, NodeChange};
-use crate::model::{Page, Paging};
-use crate::service::nodes::{Invitation, NewInvitation, NodeFilter, OpenInvitation};
+use crate::model::{Invalid, Page, Paging};
+use crate::service::nodes::{
+    Invitation, NewInvitation, NodeAction, NodeFilter, NodeOrder, NodeOutcome, NodeSelection, OpenInvitation,
+};
 use crate::service::{Caller, JoinFailure, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path, Query};
@@ -23,7 +27,11 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(approve_node))
         .routes(routes!(bring_node_online))
         .routes(routes!(take_node_offline))
-        .routes(routes!(list_node_groups))
+        .routes(routes!(reboot_node))
+        .routes(routes!(provision_node))
+        .routes(routes!(read_provisioning_log))
+        .routes(routes!(act_on_nodes))
+        .merge(templates::routes())
         .routes(routes!(list_join_tokens, create_join_token))
         .routes(routes!(revoke_join_token))
         .routes(routes!(list_join_failures))
@@ -48,11 +56,44 @@ struct JoinTokenPath {
 struct Offline {
     /// Shown with the node until it is online again.
     reason: String,
+    /// Kill what runs on it. What is rerunnable is queued again.
+    force: bool,
 }
 
-#[derive(Serialize, ToSchema)]
-struct NodeGroup {
-    name: String,
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Reboot {
+    reason: String,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Provisioning {
+    #[schema(required)]
+    template: String,
+    /// Whether it comes online afterwards. By default, if it is online now.
+    online: Option<bool>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct BulkAction {
+    #[schema(required)]
+    select: NodeSelection,
+    #[schema(required, nullable = false)]
+    action: Option<NodeAction>,
+    /// For `offline`, `force_offline` and `reboot`.
+    reason: String,
+    /// For `provision`.
+    template: String,
+    /// For `provision`: whether they come online afterwards. By default, those that are online now.
+    online: Option<bool>,
+    /// For `change`.
+    change: NodeChange,
+}
+
+async fn obey(portal: State<Portal>, caller: Caller, at: NodePath, order: NodeOrder) -> Reply<Node> {
+    portal.service.command_node(&caller, &at.cluster, &at.name, order).await.map(Json)
 }
 
 /// List nodes
@@ -75,16 +116,16 @@ async fn get_node(State(portal): State<Portal>, caller: Caller, Path(at): Path<N
     portal.service.node(&caller, &at.cluster, &at.name).await.map(Json)
 }
 
-/// Change a node's roles or groups
+/// Change a node's roles, groups or location
 #[utoipa::path(patch, path = "/clusters/{cluster}/nodes/{name}", tag = "nodes", params(NodePath),
     request_body = NodeChange, responses((status = OK, body = Node)))]
 async fn change_node(
-    State(portal): State<Portal>,
+    portal: State<Portal>,
     caller: Caller,
     Path(at): Path<NodePath>,
     Json(change): Json<NodeChange>,
 ) -> Reply<Node> {
-    portal.service.change_node(&caller, &at.cluster, &at.name, change).await.map(Json)
+    obey(portal, caller, at, NodeOrder { change, ..NodeOrder::new(NodeAction::Change) }).await
 }
 
 /// Remove a node, or reject one that asked to join
@@ -92,15 +133,15 @@ async fn change_node(
 /// Its certificate stops working, and its work is given up.
 #[utoipa::path(delete, path = "/clusters/{cluster}/nodes/{name}", tag = "nodes", params(NodePath),
     responses((status = NO_CONTENT)))]
-async fn remove_node(State(portal): State<Portal>, caller: Caller, Path(at): Path<NodePath>) -> Result<StatusCode> {
-    portal.service.remove_node(&caller, &at.cluster, &at.name).await.map(|()| StatusCode::NO_CONTENT)
+async fn remove_node(portal: State<Portal>, caller: Caller, Path(at): Path<NodePath>) -> Result<StatusCode> {
+    obey(portal, caller, at, NodeOrder::new(NodeAction::Remove)).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 /// Approve a node that has joined, leaving it offline
 #[utoipa::path(post, path = "/clusters/{cluster}/nodes/{name}/approve", tag = "nodes", params(NodePath),
     responses((status = OK, body = Node)))]
-async fn approve_node(State(portal): State<Portal>, caller: Caller, Path(at): Path<NodePath>) -> Reply<Node> {
-    portal.service.approve_node(&caller, &at.cluster, &at.name).await.map(Json)
+async fn approve_node(portal: State<Portal>, caller: Caller, Path(at): Path<NodePath>) -> Reply<Node> {
+    obey(portal, caller, at, NodeOrder::new(NodeAction::Approve)).await
 }
 
 /// Let a node take work
@@ -116,24 +157,66 @@ async fn bring_node_online(State(portal): State<Portal>, caller: Caller, Path(at
 #[utoipa::path(post, path = "/clusters/{cluster}/nodes/{name}/offline", tag = "nodes", params(NodePath),
     request_body = Option<Offline>, responses((status = OK, body = Node)))]
 async fn take_node_offline(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<NodePath>,
+    Json(Offline { reason, force }): Json<Offline>,
+) -> Reply<Node> {
+    let action = if force { NodeAction::ForceOffline } else { NodeAction::Offline };
+    obey(portal, caller, at, NodeOrder { reason, ..NodeOrder::new(action) }).await
+}
+
+/// Drain a node, and then reboot it
+///
+/// If it was online, it is again once it is back and has passed its health check.
+#[utoipa::path(post, path = "/clusters/{cluster}/nodes/{name}/reboot", tag = "nodes", params(NodePath),
+    request_body = Option<Reboot>, responses((status = OK, body = Node)))]
+async fn reboot_node(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<NodePath>,
+    Json(Reboot { reason }): Json<Reboot>,
+) -> Reply<Node> {
+    obey(portal, caller, at, NodeOrder { reason, ..NodeOrder::new(NodeAction::Reboot) }).await
+}
+
+/// Drain a node, and then apply a template to it
+#[utoipa::path(post, path = "/clusters/{cluster}/nodes/{name}/provision", tag = "nodes", params(NodePath),
+    request_body = Provisioning, responses((status = OK, body = Node)))]
+async fn provision_node(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<NodePath>,
+    Json(Provisioning { template, online }): Json<Provisioning>,
+) -> Reply<Node> {
+    obey(portal, caller, at, NodeOrder { template, online, ..NodeOrder::new(NodeAction::Provision) }).await
+}
+
+/// Read what a node's latest provisioning has printed
+#[utoipa::path(get, path = "/clusters/{cluster}/nodes/{name}/provisioning-log", tag = "nodes", params(NodePath),
+    responses((status = OK, content_type = "text/plain", body = String)))]
+async fn read_provisioning_log(
     State(portal): State<Portal>,
     caller: Caller,
     Path(at): Path<NodePath>,
-    Json(Offline { reason }): Json<Offline>,
-) -> Reply<Node> {
-    portal.service.take_offline(&caller, &at.cluster, &at.name, &reason).await.map(Json)
+) -> Result<String> {
+    portal.service.provisioning_log(&caller, &at.cluster, &at.name).await
 }
 
-/// List the groups that nodes are in
-#[utoipa::path(get, path = "/clusters/{cluster}/node-groups", tag = "nodes", params(ClusterPath),
-    responses((status = OK, body = Page<NodeGroup>)))]
-async fn list_node_groups(
+/// Do one thing to many nodes
+///
+/// Each has its own outcome, and a refusal of one does not spare the others.
+#[utoipa::path(post, path = "/clusters/{cluster}/node-actions", tag = "nodes", params(ClusterPath),
+    request_body = BulkAction, responses((status = OK, body = Page<NodeOutcome>)))]
+async fn act_on_nodes(
     State(portal): State<Portal>,
     caller: Caller,
     Path(at): Path<ClusterPath>,
-) -> Reply<Page<NodeGroup>> {
-    let names = portal.service.node_groups(&caller, Some(&at.cluster)).await?;
-    Ok(whole(names.into_iter().map(|name| NodeGroup { name }).collect()))
+    Json(BulkAction { select, action, reason, template, online, change }): Json<BulkAction>,
+) -> Reply<Page<NodeOutcome>> {
+    let action = action.ok_or_else(|| Invalid::new("action", "Name an action, such as offline."))?;
+    let order = NodeOrder { action, reason, template, online, change };
+    portal.service.command_nodes(&caller, &at.cluster, &select, order).await.map(whole)
 }
 
 /// Make a token with which nodes can join
