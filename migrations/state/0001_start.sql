@@ -71,6 +71,15 @@ CREATE INDEX failed_sign_ins ON audit (actor, key) WHERE action = 'person.sign_i
 
 CREATE TABLE clusters (name TEXT PRIMARY KEY, last_job_id BIGINT NOT NULL);
 
+-- A cluster's policy, users' limits, reservations, projects and job templates. Names are in lower case.
+CREATE TABLE rules (
+    cluster TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    json TEXT NOT NULL,
+    PRIMARY KEY (cluster, kind, name)
+);
+
 CREATE TABLE join_tokens (
     key BIGSERIAL PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,

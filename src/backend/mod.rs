@@ -45,13 +45,11 @@ pub trait Backend: Send + Sync {
     }
 
     /// Only for one that has [`Feature::Workflows`].
-    #[allow(dead_code)]
     fn amend_job(&self, _job: JobKey, _amendment: Amendment, _audit: AuditRecord) -> Reply<'_, ()> {
         unreachable!("it is not among its features")
     }
 
     /// For one that has [`Feature::Policy`]. It is called before any agent can connect, and at each change.
-    #[allow(dead_code)]
     fn set_rules(&self, _rules: Rules) {}
 
     /// Nothing starts while there is a reason. It is called as `set_rules` is.

@@ -26,6 +26,7 @@ pub struct HeadConfig {
     pub oidc: Option<OidcConfig>,
     pub roles: RoleGroups,
     pub mail: Option<MailConfig>,
+    pub submission_filter: Option<FilterConfig>,
     /// The first is the default.
     #[serde(rename = "cluster")]
     pub clusters: Vec<ClusterConfig>,
@@ -57,6 +58,18 @@ pub struct AgentsConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct DatabaseConfig {
     pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FilterConfig {
+    pub program: PathBuf,
+    #[serde(default = "usual_filter_limit")]
+    pub time_limit: SignedDuration,
+}
+
+fn usual_filter_limit() -> SignedDuration {
+    SignedDuration::from_secs(15)
 }
 
 /// All but `name` and `kind` are for Slurm.
@@ -129,6 +142,7 @@ impl Default for HeadConfig {
             oidc: None,
             roles: RoleGroups::default(),
             mail: None,
+            submission_filter: None,
             clusters: vec![ClusterConfig::default()],
         }
     }
@@ -152,7 +166,8 @@ impl HeadConfig {
         let files = [&mut config.web.tls_cert_file, &mut config.web.tls_key_file].into_iter().chain(directory);
         let files = files.chain(config.oidc.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.client_secret_file]));
         let files = files.chain(config.mail.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.password_file]));
-        for path in files.flatten().chain([&mut config.data_dir]) {
+        let filter = config.submission_filter.iter_mut().map(|it| &mut it.program);
+        for path in files.flatten().chain(filter).chain([&mut config.data_dir]) {
             *path = folder.join(&*path);
         }
         config.check().with_context(|| path.display().to_string())?;
@@ -177,6 +192,10 @@ impl HeadConfig {
         ensure!(
             agents.lost_after >= agents.unreachable_after,
             "agents.lost_after must be at least agents.unreachable_after"
+        );
+        ensure!(
+            self.submission_filter.as_ref().is_none_or(|it| (1..=60).contains(&it.time_limit.as_secs())),
+            "submission_filter.time_limit must be between 1s and 60s"
         );
         ensure!(!self.clusters.is_empty(), "name at least one [[cluster]], or leave the setting out");
         for (position, cluster @ ClusterConfig { name, .. }) in self.clusters.iter().enumerate() {

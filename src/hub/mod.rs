@@ -114,11 +114,10 @@ impl Hub {
         receiver
     }
 
-    pub fn listen(self, listener: TcpListener) -> anyhow::Result<Arc<Self>> {
+    pub fn listen(self: &Arc<Self>, listener: TcpListener) -> anyhow::Result<()> {
         let tls = self.authority.listener_config()?.into();
-        let hub = Arc::new(self);
-        tokio::spawn(connection::accept_all(hub.clone(), listener, tls));
-        Ok(hub)
+        tokio::spawn(connection::accept_all(self.clone(), listener, tls));
+        Ok(())
     }
 
     pub fn authority(&self) -> &Authority {

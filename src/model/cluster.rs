@@ -205,7 +205,8 @@ pub struct Forecast {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct JobChoices {
     pub partitions: Vec<Partition>,
-    /// Slurm's accounts. Empty if any will do.
+    pub templates: Vec<String>,
+    /// Theirs, or Slurm's accounts.
     pub projects: Vec<String>,
     pub qos: Vec<String>,
     /// An empty one stands for GPUs of no type.

@@ -20,6 +20,7 @@ pub mod policy;
 pub mod priority;
 pub mod ranges;
 pub mod reading;
+pub mod rulebook;
 pub mod settings;
 pub mod sharing;
 pub mod shell;

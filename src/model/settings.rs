@@ -18,6 +18,8 @@ pub struct Settings {
     pub default_time_limit_seconds: Option<u64>,
     /// The highest priority that people who are not operators may ask for.
     pub highest_user_priority: Priority,
+    /// Whether a job must name one of its owner's projects, on a cluster that has any.
+    pub require_project: bool,
     /// The time between TERM and KILL when a job is stopped.
     pub cancel_grace_seconds: u64,
     /// Whether users see other people's jobs in lists. They never see their commands or output.
@@ -49,6 +51,7 @@ impl Default for Settings {
             default_memory_per_core_mb: None,
             default_time_limit_seconds: None,
             highest_user_priority: Priority::HIGHEST,
+            require_project: false,
             cancel_grace_seconds: 15,
             users_see_all_jobs: true,
             kept_output_mb: 4096,

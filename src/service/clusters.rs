@@ -2,6 +2,7 @@
 
 use super::{Action, Caller, Cluster, Error, Result, Service};
 use crate::model::cluster::{self, Feature, JobChoices, Privacy};
+use crate::model::rulebook::Booking;
 use crate::store::jobs::Sight;
 
 impl Cluster {
@@ -28,8 +29,14 @@ impl Service {
 
     pub fn describe_cluster(&self, caller: &Caller, name: &str) -> Result<cluster::Cluster> {
         caller.permit(Action::ViewCluster)?;
-        let found @ Cluster { name, kind, backend } = self.cluster(name)?;
+        let found @ Cluster { name, kind, backend, .. } = self.cluster(name)?;
         let (mut status, privacy) = (backend.status(), found.privacy_from(caller));
+        if found.has(Feature::Policy) {
+            let book = found.book();
+            status.reservations =
+                book.reservations.values().filter(|it| !it.has_ended()).map(Booking::reservation).collect();
+            status.reservations.sort_by_key(|it| it.starts_at);
+        }
         status.partitions.retain(|_| !privacy.partitions && !privacy.nodes);
         status.gpus.retain(|_| !privacy.nodes);
         status.reservations.retain(|_| !privacy.reservations);
@@ -40,10 +47,13 @@ impl Service {
     /// What the caller's jobs may name.
     pub async fn job_choices(&self, caller: &Caller, cluster: &str) -> Result<JobChoices> {
         caller.permit(Action::SubmitJob)?;
-        match (self.cluster(cluster)?, &caller.person.account) {
-            (cluster, Some(account)) => Ok(cluster.backend.choices(account).await?),
-            (_, None) => Ok(JobChoices::default()),
-        }
+        let cluster = self.cluster(cluster)?;
+        let mut choices = match &caller.person.account {
+            Some(account) => cluster.backend.choices(account).await?,
+            None => JobChoices::default(),
+        };
+        self.offer_rules(caller, cluster, &mut choices);
+        Ok(choices)
     }
 
     /// Whether some cluster shows them other people's jobs.

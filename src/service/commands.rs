@@ -33,6 +33,7 @@ impl Service {
         needs.into_iter().try_for_each(|feature| cluster.require(feature))?;
         if let JobCommand::TimeLimit { seconds } = command {
             check_time_limit(seconds)?;
+            self.check_by_template(caller, &job, "time_limit_seconds", seconds.into()).await?;
         }
         if let Some(task) = part.task {
             self.find_task(&job, task).await?;

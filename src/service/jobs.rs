@@ -15,7 +15,7 @@ use crate::store::changes::TaskProgress;
 pub use crate::store::jobs::{Direction, JobFilter, JobSort};
 
 pub const MAX_TILES: u32 = 1000;
-const MAX_WARNINGS: usize = 50;
+pub(super) const MAX_WARNINGS: usize = 50;
 
 /// What a task would run.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -52,7 +52,7 @@ impl Service {
         let permit = caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         idempotency_key.iter().try_for_each(|key| check_label("Idempotency-Key", key))?;
-        let (spec, headers) = self.completed(caller, cluster, spec)?;
+        let (spec, headers) = self.completed(caller, cluster, "submit", spec).await?;
         let owner = caller.person.clone();
         let Some(account) = owner.account.clone() else {
             let fix = format!("nodehouse user set {} --account NAME", owner.name);
@@ -72,7 +72,7 @@ impl Service {
     pub async fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
         caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
-        let (spec, headers) = self.completed(caller, cluster, spec)?;
+        let (spec, headers) = self.completed(caller, cluster, "preview", spec).await?;
         if let Some(account) = &caller.person.account {
             cluster.backend.check(account, &spec).await.map_err(|refusal| blamed(refusal, &headers))?;
         }
@@ -110,7 +110,10 @@ impl Service {
         paging: &Paging,
     ) -> Result<Page<Job>> {
         caller.permit(Action::ViewCluster)?;
-        let jobs = self.store.jobs(self.cluster_name(cluster)?, self.sight(caller).as_ref(), filter, paging).await?;
+        let is_lead =
+            cluster.zip(filter.project.as_ref()).is_some_and(|(at, project)| self.oversees(caller, at, project));
+        let sight = self.sight(caller).filter(|_| !is_lead);
+        let jobs = self.store.jobs(self.cluster_name(cluster)?, sight.as_ref(), filter, paging).await?;
         Ok(jobs.map(|job| redacted(caller, job)))
     }
 

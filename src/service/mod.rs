@@ -1,6 +1,7 @@
 //! The operations. Each passes one permission check, and each change leaves an audit record,
 //! whichever door it came through.
 
+mod amendments;
 mod clusters;
 mod commands;
 mod duties;
@@ -13,6 +14,7 @@ pub mod output;
 pub mod overview;
 pub mod people;
 mod permit;
+mod rules;
 mod scripts;
 mod settings;
 pub mod shells;
@@ -54,6 +56,9 @@ pub struct Service {
     logbook: log::Logbook,
     failures: throttle::Throttle,
     looked_up: people::LookUps,
+    /// Of those from the directory, as it last told.
+    held_groups: std::sync::Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
+    filter: Option<rules::Filter>,
     former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.
     numbering: tokio::sync::Mutex<()>,
@@ -65,6 +70,7 @@ struct Cluster {
     name: String,
     kind: ClusterKind,
     backend: Arc<dyn Backend>,
+    rules: rules::Keeping,
 }
 
 /// Every message is a sentence for the caller, except `Internal`, which is for the log.

@@ -37,6 +37,13 @@ words! {
         HoldJob = "job.hold",
         SignalJob = "job.signal",
         ChangeJob = "job.change",
+        FinishJob = "job.finish",
+        /// To one's own job.
+        AddTasks = "job.add_tasks",
+        UseAnyReservation = "job.use_any_reservation",
+        /// All limits, reservations, projects and job templates, and not only one's own.
+        ViewPolicy = "policy.view",
+        ChangePolicy = "policy.change",
         /// Above the site's limit for users.
         RaisePriority = "job.raise_priority",
         /// One's own.
@@ -88,7 +95,9 @@ impl Action {
             ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => {
                 &[Role::Operator]
             }
-            HoldJob | SignalJob | ChangeJob => &[Role::Operator],
+            HoldJob | SignalJob | ChangeJob | FinishJob | UseAnyReservation | ViewPolicy => &[Role::Operator],
+            AddTasks => &[Role::User],
+            ChangePolicy => &[Role::Admin],
             ManageSecondFactor | ManageSshKeys => &[Role::User],
             ViewPeople | Unlock | ResetPassword | ClearSecondFactor | EndSignIns | Suspend | Resume => {
                 &[Role::Helpdesk]

@@ -1,37 +1,84 @@
-//! From a job as it was submitted to the job that a backend takes: its scripts' headers, then the site's defaults.
+//! From a job as it was submitted to the job that a backend takes: its scripts' headers, its template's defaults and
+//! limits, the site's defaults, the site's filter, and the right to its project and reservation.
 
-use super::{Action, Caller, Cluster, Service};
+use super::{Action, Caller, Cluster, Result, Service};
 use crate::formats::sbatch::Headers;
 use crate::model::cluster::{Feature, check_features};
+use crate::model::priority::Priority;
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, label};
 
 impl Service {
-    pub(super) fn completed(
+    /// `occasion` is for the filter.
+    pub(super) async fn completed(
         &self,
         caller: &Caller,
         cluster: &Cluster,
+        occasion: &str,
         mut spec: JobSpec,
-    ) -> Result<(JobSpec, Headers), Invalid> {
+    ) -> Result<(JobSpec, Headers)> {
         // Only headers give these.
         spec.stated = None;
         spec.tasks.iter_mut().for_each(|task| task.batch = None);
         let (mut headers, settings) = (Headers::of(&spec), self.current_settings());
+        let is_named = !spec.name.trim().is_empty() || headers.name().is_some();
         let mut spec = spec.normalized()?;
         headers.warn(|task| spec.likely_mistakes(task));
         check_features(&spec, &cluster.name, cluster.backend.features())?;
-        if !cluster.has(Feature::SiteDefaults) {
+        let reads_headers = cluster.has(Feature::SiteDefaults);
+        if reads_headers {
+            headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
+            spec = spec.normalized().map_err(|fault| headers.blame(fault))?;
+        } else {
             spec.name = headers.name().map_or(spec.name, label);
-            return Ok((spec, headers));
         }
-        headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
-        spec = spec.normalized().map_err(|fault| headers.blame(fault))?;
-        settings.apply_defaults(&mut spec);
-        let highest = settings.highest_user_priority;
-        if spec.priority > Some(highest) && !caller.may(Action::RaisePriority) {
-            return Err(Invalid::new("priority", format!("Only operators may ask for a priority above {highest}.")));
+        let site_defaults = |spec: &mut JobSpec| {
+            if reads_headers {
+                settings.apply_defaults(spec);
+            }
+        };
+        let asked_priority = spec.priority;
+        match self.template_for(caller, cluster, spec.template.trim())? {
+            Some(template) => {
+                spec.template.clone_from(&template.name);
+                let apply = |spec: &mut JobSpec| {
+                    spec.name.retain(|_| is_named || !template.fields.contains_key("name"));
+                    template.apply(spec, site_defaults)
+                };
+                as_it_will_run(&mut spec, &headers, apply).map_err(|fault| headers.blame(fault))?;
+            }
+            None => site_defaults(&mut spec),
         }
+        self.check_priority(caller, asked_priority)?;
         // The defaults may clash with what was asked for.
-        Ok((spec.normalized()?, headers))
+        spec = spec.normalized()?;
+        if let Some(message) = self.filter_job(caller, cluster, occasion, &mut spec).await? {
+            headers.note(message);
+            spec = spec.normalized()?;
+        }
+        check_features(&spec, &cluster.name, cluster.backend.features()).map_err(|fault| headers.blame(fault))?;
+        let admitted = as_it_will_run(&mut spec, &headers, |spec| self.admit_job(caller, cluster, spec));
+        admitted.map_err(|fault| headers.blame(fault))?;
+        Ok((spec, headers))
     }
+
+    pub(super) fn check_priority(&self, caller: &Caller, priority: Option<Priority>) -> Result<(), Invalid> {
+        let highest = self.settings.borrow().highest_user_priority;
+        match priority > Some(highest) && !caller.may(Action::RaisePriority) {
+            true => Err(Invalid::new("priority", format!("Only operators may ask for a priority above {highest}."))),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Where the scheduler reads the headers, rules judge what they ask for too, and no default replaces it.
+fn as_it_will_run(
+    spec: &mut JobSpec,
+    headers: &Headers,
+    judge: impl FnOnce(&mut JobSpec) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
+    let Some(before) = headers.foreseen(spec) else { return judge(spec) };
+    let mut after = before.clone();
+    judge(&mut after)?;
+    spec.adopt(&before, &after)
 }

@@ -12,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use super::rules::{Filter, Keeping, watch_budgets};
 use super::{Action, Caller, Cluster, Service, duties, settings};
 use crate::backend::Backend;
 use crate::backend::builtin::Builtin;
@@ -47,6 +48,7 @@ impl Service {
         let provider = config.oidc.as_ref().zip(public_url.as_ref());
         let provider = provider.map(|(oidc, url)| Provider::new(oidc, &config.roles, url).map(Arc::new)).transpose()?;
         let mailer = config.mail.as_ref().map(super::mail::Mailer::new).transpose()?;
+        let filter = config.submission_filter.as_ref().map(Filter::new).transpose()?;
         let lock = lock_folder(&config.data_dir).await?;
         let store = Arc::new(Store::open(config.database.url.as_deref(), &config.data_dir).await?.take_epoch().await?);
         first_admin(&store).await?;
@@ -54,18 +56,23 @@ impl Service {
         let mut hub = Hub::new(store.clone(), authority(&store).await?, config.agents.unreachable_after.unsigned_abs());
         let events: Vec<_> = config.clusters.iter().map(|cluster| hub.events_of(&cluster.name)).collect();
         let agent_addresses = agent_addresses(config, agents.local_addr()?);
-        let hub = hub.listen(agents)?;
+        let hub = Arc::new(hub);
         let mut clusters = Vec::new();
         for (cluster, events) in config.clusters.iter().zip(events) {
-            let (name, store) = (cluster.name.clone(), store.clone());
+            let name = cluster.name.clone();
             let backend: Arc<dyn Backend> = match cluster.kind {
                 ClusterKind::Builtin => {
-                    Arc::new(Builtin::start(&name, store, events, settings.subscribe(), &config.agents).await?)
+                    Arc::new(Builtin::start(&name, store.clone(), events, settings.subscribe(), &config.agents).await?)
                 }
-                ClusterKind::Slurm => Slurm::start(cluster.clone(), store, hub.clone(), events, &config.agents).await?,
+                ClusterKind::Slurm => {
+                    Slurm::start(cluster.clone(), store.clone(), hub.clone(), events, &config.agents).await?
+                }
             };
-            clusters.push(Cluster { name, kind: cluster.kind, backend });
+            let rules = Keeping::load(&store, &name, &*backend).await?;
+            clusters.push(Cluster { name, kind: cluster.kind, backend, rules });
         }
+        // Only now, so that nothing starts against the rules.
+        hub.listen(agents)?;
         let (failures, looked_up, numbering) = Default::default();
         let service = Arc::new(Self {
             store,
@@ -80,12 +87,15 @@ impl Service {
             logbook: Default::default(),
             failures,
             looked_up,
+            held_groups: Default::default(),
+            filter,
             former_passwords: Default::default(),
             numbering,
             _lock: lock,
         });
         tokio::spawn(duties::run(service.clone()));
         tokio::spawn(super::nodes::watch(service.clone()));
+        tokio::spawn(watch_budgets(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
         Ok(service)
     }

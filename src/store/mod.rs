@@ -17,6 +17,7 @@ pub mod nodes;
 pub mod output;
 mod paging;
 pub mod people;
+mod rules;
 mod shells;
 mod sql;
 #[cfg(test)]

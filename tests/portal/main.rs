@@ -15,6 +15,7 @@ mod logs;
 mod nodes;
 mod pages;
 mod people;
+mod policy;
 mod queue;
 mod readings;
 mod roles;

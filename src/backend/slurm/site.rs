@@ -146,6 +146,7 @@ impl Site {
         let sorted = |names: BTreeSet<&str>| names.into_iter().map(String::from).collect();
         JobChoices {
             partitions: self.partitions.iter().filter(may_use).map(|line| partition(line)).collect(),
+            templates: Vec::new(),
             projects: sorted(own.iter().map(|it| it.account.as_str()).collect()),
             qos: sorted(own.iter().flat_map(|it| list(&it.qos)).collect()),
             gpu_types: Vec::new(),

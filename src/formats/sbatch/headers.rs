@@ -3,7 +3,7 @@
 use super::{Ask, Script};
 use crate::model::Invalid;
 use crate::model::settings::Settings;
-use crate::model::spec::{JobSpec, MAX_TASKS, TaskSpec};
+use crate::model::spec::{JobSpec, MAX_MEMORY_MB, MAX_TASKS, MAX_TIME_LIMIT_SECONDS, TaskSpec};
 
 /// A job's fields, and the options that can fill them.
 const FIELDS: [(&str, &[&str]); 16] = [
@@ -89,6 +89,37 @@ impl Headers {
     /// Adds warnings that are about the rest of a task.
     pub fn warn(&mut self, of_task: impl Fn(usize) -> Vec<String>) {
         self.tasks.iter_mut().enumerate().for_each(|(index, header)| header.warnings.extend(of_task(index)));
+    }
+
+    /// Adds one about the whole job.
+    pub fn note(&mut self, warning: String) {
+        self.tasks.first_mut().into_iter().for_each(|header| header.warnings.push(warning.clone()));
+    }
+
+    /// The job with what a scheduler that reads the headers itself will find in them. None if there is no more.
+    pub fn foreseen(&self, job: &JobSpec) -> Option<JobSpec> {
+        let scripts = || self.tasks.iter().map(|header| &header.script).filter(|script| script.is_batch());
+        scripts().next().filter(|_| !self.is_honoured)?;
+        let first = |own: &str, option| match own {
+            "" => scripts().find_map(|script| script.value(option)).unwrap_or_default().to_owned(),
+            _ => own.to_owned(),
+        };
+        let memory = |it: &Script| {
+            let per_core =
+                it.memory_per_core_mb.map(|each| each.saturating_mul(it.cores_with(None).unwrap_or(1).into()));
+            it.memory_mb.or(per_core).map(|all| if all == 0 { MAX_MEMORY_MB } else { all })
+        };
+        let limit = |it: &Script| it.time_limit_seconds.map(|it| if it == 0 { MAX_TIME_LIMIT_SECONDS } else { it });
+        Some(JobSpec {
+            project: first(&job.project, "account"),
+            partition: first(&job.partition, "partition"),
+            qos: first(&job.qos, "qos"),
+            reservation: first(&job.reservation, "reservation"),
+            cores: job.cores.or(scripts().filter_map(|it| it.cores_with(None)).max()),
+            memory_mb: job.memory_mb.or(scripts().filter_map(memory).max()),
+            time_limit_seconds: job.time_limit_seconds.or(scripts().filter_map(limit).max()),
+            ..job.clone()
+        })
     }
 
     pub fn all_warnings(&self, most: usize) -> Vec<String> {

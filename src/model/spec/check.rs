@@ -246,7 +246,7 @@ pub fn check_time_limit(seconds: u64) -> Result<(), Invalid> {
     (1..=MAX_TIME_LIMIT_SECONDS).contains(&seconds).then_some(()).ok_or_else(refusal)
 }
 
-fn check_resources(cores: Option<u32>, memory_mb: Option<u64>) -> Result<(), Invalid> {
+pub fn check_resources(cores: Option<u32>, memory_mb: Option<u64>) -> Result<(), Invalid> {
     if cores == Some(0) {
         return Err(Invalid::new("cores", "Ask for at least one core."));
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::check::check_time_limit;
+pub use self::check::{check_resources, check_time_limit};
 pub use self::task::{Run, TaskKind, TaskSpec};
 #[allow(unused_imports)]
 pub use self::wishes::{GroupMatch, JobDependency, Milestone, NodeFilter, NodeOrder, Notify, Unit};

@@ -125,8 +125,14 @@ impl Service {
         admitted(self.remember(entry).await?)
     }
 
-    /// Stores what the directory says of someone. It never takes over another account of the same name.
+    /// Keeps what the directory says of someone. It never takes over another account of the same name.
     pub(super) async fn remember(&self, entry: &Entry) -> Result<Person> {
+        let person = self.store_entry(entry).await?;
+        self.held_groups.lock().unwrap().insert(person.key, entry.groups.clone());
+        Ok(person)
+    }
+
+    async fn store_entry(&self, entry: &Entry) -> Result<Person> {
         let (name, id) = (&entry.profile.name, &entry.profile.id);
         let is_current = |it: &Person, entry_id| *it == described(entry, it.key, it.disabled) && entry_id == *id;
         if let Some(known) = self.store.person(name).await?

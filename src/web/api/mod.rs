@@ -1,5 +1,6 @@
 //! The API. A handler's attribute declares its route and its part of the OpenAPI document at once.
 
+mod amendments;
 mod commands;
 mod files;
 mod groups;
@@ -10,6 +11,7 @@ mod nodes;
 mod output;
 mod own_account;
 mod people;
+mod rules;
 mod shells;
 mod site;
 mod tasks;
@@ -60,6 +62,8 @@ fn described_routes() -> OpenApiRouter<Portal> {
         own_account::routes(),
         jobs::routes(),
         commands::routes(),
+        amendments::routes(),
+        rules::routes(),
         tasks::routes(),
         output::routes(),
         nodes::routes(),
