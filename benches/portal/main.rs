@@ -1,6 +1,7 @@
 //! Speed and memory, each beside a peer or a limit in the same run. `cargo bench` runs all of them,
 //! and `cargo bench -- sweep` those whose name holds that word. `docs/performance.md` has the figures.
 
+mod agents;
 mod files;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/portal/harness/mod.rs"]
@@ -9,6 +10,7 @@ mod jobs;
 mod measure;
 mod openssh;
 mod people;
+mod scale;
 mod shells;
 mod slurm;
 
@@ -28,4 +30,5 @@ async fn main() {
     run![files::transfer, files::listing, files::memory];
     run![slurm::list, slurm::tabs, slurm::poller];
     run![people::search];
+    run![scale::nodes, scale::history];
 }

@@ -1,5 +1,7 @@
 //! Taking figures, and holding them against a target.
 
+use std::time::Instant;
+
 use crate::harness::status;
 
 pub enum Target {
@@ -24,4 +26,23 @@ pub fn median(figures: &[f64]) -> f64 {
 /// A field of /proc/PID/status, such as `VmRSS` or its peak, `VmHWM`.
 pub fn memory_mb(pid: u32, field: &str) -> f64 {
     status(pid, field).trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+/// In milliseconds.
+pub async fn median_time(rounds: usize, mut work: impl AsyncFnMut()) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..rounds {
+        let began = Instant::now();
+        work().await;
+        times.push(began.elapsed().as_secs_f64() * 1000.0);
+    }
+    median(&times)
+}
+
+/// Since the process began.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    // Linux reports hundredths of a second.
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

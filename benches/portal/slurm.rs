@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use self::lab::{Slurm, connect};
 use crate::harness::{Client, Method, Portal, cluster, me};
-use crate::measure::{Target, median, memory_mb, report};
+use crate::measure::{Target, cpu_seconds, median_time, memory_mb, report};
 
 const SETTINGS: &str = "MaxJobCount=200000\nSlurmctldDebug=error\nMessageTimeout=60";
 
@@ -37,17 +37,6 @@ async fn until_listed(portal: &Portal, count: u32) {
     while portal.admin.get(&cluster("/overview")).await.ok()["queued_jobs"] != count {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
-}
-
-/// In milliseconds.
-async fn median_time(rounds: usize, mut work: impl AsyncFnMut()) -> f64 {
-    let mut times = Vec::new();
-    for _ in 0..rounds {
-        let began = Instant::now();
-        work().await;
-        times.push(began.elapsed().as_secs_f64() * 1000.0);
-    }
-    median(&times)
 }
 
 /// A page of the job list beside plain `squeue`, with 10,000 jobs queued.
@@ -126,11 +115,5 @@ pub async fn poller() {
 }
 
 fn processor_ms(pids: &[u32]) -> f64 {
-    let ticks = |pid: &u32| {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-        fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
-    };
-    // Linux reports hundredths of a second.
-    pids.iter().map(ticks).sum::<f64>() * 10.0
+    pids.iter().map(|pid| 1000.0 * cpu_seconds(*pid)).sum()
 }

@@ -1,6 +1,27 @@
 -- What is plentiful and bounded. On SQLite it has a file of its own.
 -- A line that begins with the name of a database is run on that one only.
 
+-- The charts' means over `seconds` from `at`, which here is in seconds. See store/samples.rs.
+CREATE TABLE samples (
+    tier BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    -- A node's key, CLUSTER/GROUP or CLUSTER/.
+    subject TEXT NOT NULL,
+    seconds BIGINT NOT NULL,
+    sample BYTEA NOT NULL,
+    PRIMARY KEY (tier, at, subject)
+);
+CREATE TABLE rolled_up (tier BIGINT PRIMARY KEY, until BIGINT NOT NULL);
+
+CREATE TABLE job_samples (
+    key BIGSERIAL PRIMARY KEY,
+    job_key BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    seconds BIGINT NOT NULL,
+    sample BYTEA NOT NULL
+);
+CREATE INDEX job_samples_in_order ON job_samples (job_key, at);
+
 -- Pieces of the output that jobs write to no file, by their place in the run's whole output.
 CREATE TABLE output (
     grant_key BIGINT NOT NULL,

@@ -1,5 +1,6 @@
 -- Written for PostgreSQL; the store respells BIGSERIAL and BYTEA for SQLite.
 -- Times are milliseconds since 1970, flags are 0 or 1, and lists of words are joined by commas.
+-- A line that begins with the name of a database is run on that one only.
 
 CREATE TABLE head (
     epoch BIGINT NOT NULL,
@@ -182,10 +183,28 @@ CREATE TABLE jobs (
     -- JSON that only the job's backend reads.
     backend_state TEXT NOT NULL
 );
-CREATE INDEX jobs_by_id ON jobs (cluster, id, key);
+CREATE INDEX jobs_by_id ON jobs (id, cluster, key);
 CREATE INDEX jobs_by_cluster ON jobs (cluster, key);
 CREATE INDEX jobs_by_owner ON jobs (belongs_to, key);
 CREATE INDEX jobs_by_state ON jobs (state, key, cluster);
+CREATE INDEX jobs_by_project ON jobs (project, key);
+CREATE INDEX jobs_by_name ON jobs (search_text, key);
+CREATE INDEX jobs_by_owner_name ON jobs (lower_owner, key);
+CREATE INDEX jobs_by_priority ON jobs (priority, key);
+-- PostgreSQL: CREATE EXTENSION IF NOT EXISTS pg_trgm;
+-- PostgreSQL: CREATE INDEX job_text ON jobs USING gin (search_text gin_trgm_ops) WITH (gin_pending_list_limit = 256);
+-- SQLite: CREATE VIRTUAL TABLE job_text USING fts5
+-- SQLite:     (search_text, content = jobs, content_rowid = key, columnsize = 0, tokenize = 'trigram case_sensitive 1');
+-- SQLite: CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+-- SQLite:     INSERT INTO job_text (rowid, search_text) VALUES (new.key, new.search_text);
+-- SQLite: END;
+-- SQLite: CREATE TRIGGER job_renamed AFTER UPDATE OF search_text ON jobs WHEN new.search_text <> old.search_text BEGIN
+-- SQLite:     INSERT INTO job_text (job_text, rowid, search_text) VALUES ('delete', old.key, old.search_text);
+-- SQLite:     INSERT INTO job_text (rowid, search_text) VALUES (new.key, new.search_text);
+-- SQLite: END;
+-- SQLite: CREATE TRIGGER job_dropped AFTER DELETE ON jobs BEGIN
+-- SQLite:     INSERT INTO job_text (job_text, rowid, search_text) VALUES ('delete', old.key, old.search_text);
+-- SQLite: END;
 CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (owner_key, idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 -- In Slurm each task is a job, with an id of its own.
@@ -253,6 +272,58 @@ CREATE TABLE allocations (
     backend_state TEXT NOT NULL
 );
 CREATE INDEX allocations_by_node ON allocations (node_key);
+CREATE INDEX allocations_by_job ON allocations (job_key);
+
+-- The reports' totals for each hour. They refer to no job, and so outlast them.
+CREATE TABLE usage (
+    hour BIGINT NOT NULL,
+    cluster TEXT NOT NULL,
+    -- As in `jobs`.
+    belongs_to TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    project TEXT NOT NULL,
+    -- Of the nodes that the work ran on; in Slurm, its partition.
+    node_groups TEXT NOT NULL,
+    core_ms BIGINT NOT NULL,
+    cpu_ms BIGINT NOT NULL,
+    gpu_ms BIGINT NOT NULL,
+    cost BIGINT NOT NULL,
+    started BIGINT NOT NULL,
+    wait_ms BIGINT NOT NULL,
+    finished BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    canceled BIGINT NOT NULL,
+    longest_wait_ms BIGINT NOT NULL,
+    PRIMARY KEY (hour, cluster, belongs_to, owner, project, node_groups)
+);
+CREATE INDEX usage_by_owner ON usage (belongs_to, hour);
+
+-- What approved compute nodes had in each hour, how much of it could take work, and how much was held.
+CREATE TABLE capacity (
+    hour BIGINT NOT NULL,
+    cluster TEXT NOT NULL,
+    -- Empty for the whole cluster.
+    node_group TEXT NOT NULL,
+    core_seconds BIGINT NOT NULL,
+    up_core_seconds BIGINT NOT NULL,
+    held_core_seconds BIGINT NOT NULL,
+    up_gpu_seconds BIGINT NOT NULL,
+    held_gpu_seconds BIGINT NOT NULL,
+    PRIMARY KEY (hour, cluster, node_group)
+);
+
+-- Jobs that ended with most of their cores' time unused.
+CREATE TABLE wasteful_jobs (
+    key BIGINT PRIMARY KEY,
+    ended_at BIGINT NOT NULL,
+    cluster TEXT NOT NULL,
+    belongs_to TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    project TEXT NOT NULL,
+    idle_core_ms BIGINT NOT NULL,
+    json TEXT NOT NULL
+);
+CREATE INDEX wasteful_jobs_by_time ON wasteful_jobs (ended_at);
 
 -- Open shells. A closed one stays until its node has hung it up.
 CREATE TABLE shells (

@@ -285,8 +285,9 @@ impl Hub {
                 _ = self.lines.0.try_send(AgentLines { node: node.key, link: link.clone(), lines });
                 continue;
             }
-            if let ToHead::Heartbeat { reading, .. } = &mut message {
+            if let ToHead::Heartbeat { reading, usage } = &mut message {
                 *reading = std::mem::take(reading).bounded();
+                self.note_pulse(node.key, reading, usage);
                 link.send(ToAgent::Alive);
                 if renewal_due <= Instant::now() {
                     renewal_due += CERTIFICATE_RENEWAL;

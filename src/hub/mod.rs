@@ -3,6 +3,7 @@
 
 mod connection;
 mod enrolment;
+mod pulses;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -96,6 +97,7 @@ pub struct Hub {
     longest_silence: Duration,
     clusters: HashMap<String, mpsc::Sender<AgentEvent>>,
     connections: Mutex<HashMap<NodeKey, Arc<Connection>>>,
+    pulses: Mutex<HashMap<NodeKey, pulses::Pulse>>,
     join_failures: Mutex<VecDeque<JoinFailure>>,
     calls: Inbox<LocalCall>,
     pub lines: Inbox<AgentLines>,
@@ -104,8 +106,8 @@ pub struct Hub {
 impl Hub {
     pub fn new(store: Arc<Store>, authority: Authority, longest_silence: Duration) -> Self {
         let (calls, lines) = Default::default();
-        let (clusters, connections, join_failures) = Default::default();
-        Self { store, authority, longest_silence, clusters, connections, join_failures, calls, lines }
+        let (clusters, connections, pulses, join_failures) = Default::default();
+        Self { store, authority, longest_silence, clusters, connections, pulses, join_failures, calls, lines }
     }
 
     pub fn events_of(&mut self, cluster: &str) -> mpsc::Receiver<AgentEvent> {

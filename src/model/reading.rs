@@ -59,6 +59,10 @@ impl Reading {
         self.disks.iter().max_by(|one, other| one.percent().total_cmp(&other.percent()))
     }
 
+    pub fn of_gpu(&self, device: usize) -> Option<&GpuReading> {
+        self.gpu_readings.iter().find(|it| it.device as usize == device)
+    }
+
     /// An agent may say anything, so its figures and lists are cut to what no honest one exceeds.
     pub fn bounded(self) -> Self {
         let cut = |figure: u64| figure.min(1 << 48);

@@ -2,6 +2,7 @@
 //! whichever door it came through.
 
 mod amendments;
+pub mod charts;
 mod clusters;
 mod commands;
 mod duties;
@@ -14,6 +15,7 @@ pub mod output;
 pub mod overview;
 pub mod people;
 mod permit;
+mod reports;
 mod rules;
 mod scripts;
 mod settings;
@@ -54,6 +56,8 @@ pub struct Service {
     /// What agents are told to dial.
     agent_addresses: Vec<String>,
     logbook: log::Logbook,
+    tiers: crate::store::samples::Tiers,
+    census: charts::Census,
     failures: throttle::Throttle,
     looked_up: people::LookUps,
     /// Of those from the directory, as it last told.

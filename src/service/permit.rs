@@ -26,6 +26,8 @@ words! {
         ManageSecondFactor = "person.second_factor",
         ManageSshKeys = "person.ssh_keys",
         ViewCluster = "cluster.view",
+        /// Of everyone's use, and the figures for a monitoring system.
+        ReadReports = "report.read",
         SubmitJob = "job.submit",
         /// State and reason, also of jobs that the site hides from users.
         ViewJob = "job.view",
@@ -91,6 +93,7 @@ impl Action {
             ReadFiles | ChangeFiles => &[Role::User],
             OpenShell | CloseShell => &[Role::User],
             OpenShellAnywhere => &[Role::Admin],
+            ReadReports => &[Role::Operator],
             ViewJob => &[Role::Operator, Role::Helpdesk],
             ReadJob | CancelJob | RequeueJob | RaisePriority | BringOnline | TakeOffline | ReadAudit => {
                 &[Role::Operator]

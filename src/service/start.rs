@@ -26,6 +26,7 @@ use crate::link::secret;
 use crate::model::cluster::ClusterKind;
 use crate::model::person::{CredentialKind, Door, FIRST_ADMIN, Person, Role, Source, complete_roles};
 use crate::store::Store;
+use crate::store::samples::Tiers;
 
 const LINK_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
@@ -85,6 +86,8 @@ impl Service {
             settings,
             agent_addresses,
             logbook: Default::default(),
+            tiers: Tiers::new(config.agents.unreachable_after.as_secs()),
+            census: Default::default(),
             failures,
             looked_up,
             held_groups: Default::default(),
@@ -93,6 +96,7 @@ impl Service {
             numbering,
             _lock: lock,
         });
+        tokio::spawn(super::charts::recorder::run(service.clone()));
         tokio::spawn(duties::run(service.clone()));
         tokio::spawn(super::nodes::watch(service.clone()));
         tokio::spawn(watch_budgets(service.clone()));

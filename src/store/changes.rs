@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
+use super::charges::Charge;
 use super::jobs::belongs_to;
 use super::output::Chunk;
 use super::sql::{self, json, overwriting, sql, values};
@@ -26,6 +27,8 @@ pub struct Changes {
     pub submitted: BTreeMap<JobKey, Submitted>,
     /// With their backend's own state.
     pub jobs: Vec<(Job, String)>,
+    /// When some of their new usage was.
+    pub charges: Vec<Charge>,
     /// What the scheduler calls the further tasks of new jobs.
     pub other_ids: Vec<(JobKey, i64)>,
     pub opened_submissions: Vec<OpenSubmission>,
@@ -77,6 +80,7 @@ pub struct TaskProgress {
 }
 
 /// The part of a node that a job holds.
+#[derive(Default)]
 pub struct Holding {
     pub key: AllocationKey,
     pub job: JobKey,
@@ -108,6 +112,7 @@ impl Store {
         // Output goes first, so that a run which shows as ended has all of it.
         self.append_output(&changes.output).await?;
         let mut write = self.write().await?;
+        let flow = write.charge(changes).await?;
         write.save_jobs(changes).await?;
         write.save_submissions(changes).await?;
         write.save_attempts(changes).await?;
@@ -115,7 +120,7 @@ impl Store {
         write.audit(&changes.audit).await?;
         let last_key = self.last_key.load(Ordering::Relaxed);
         sql!("UPDATE head SET last_key = ? WHERE last_key < ?", last_key, last_key).run(&mut write.tx).await?;
-        write.commit().await
+        write.commit().await.map(|()| self.note_flow(flow))
     }
 }
 

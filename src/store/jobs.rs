@@ -15,6 +15,8 @@ use crate::model::spec::JobSpec;
 use crate::model::{JobKey, NodeKey, Page, Paging, PersonKey, words};
 
 const ACTIVE: &str = "state IN ('configuring', 'queued', 'running')";
+/// Of a search.
+const COMMON_MATCHES: u32 = 2000;
 
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -84,7 +86,7 @@ pub(super) fn belongs_to(owner: Option<PersonKey>, account: &str) -> String {
     owner.map_or_else(|| format!("@{account}"), |key| key.to_string())
 }
 
-fn is_of(person: &Person) -> Sql {
+pub(super) fn is_of(person: &Person) -> Sql {
     let account = person.account.as_deref().map(|account| belongs_to(None, account));
     sql!("belongs_to IN (?, ?)", belongs_to(Some(person.key), ""), account)
 }
@@ -105,8 +107,11 @@ impl Store {
         filter: &JobFilter,
         paging: &Paging,
     ) -> Result<Page<Job>> {
-        let is_narrow =
-            filter.owner.is_some() || filter.active == Some(true) || sight.is_some_and(|it| it.hides(cluster));
+        let sort = filter.sort.unwrap_or(JobSort::Id);
+        let is_narrow = filter.owner.is_some()
+            || filter.active == Some(true)
+            || sort != JobSort::Id
+            || sight.is_some_and(|it| it.hides(cluster));
         // Left to itself, SQLite would walk the cluster's whole history to find a few jobs.
         let mut found = sql!("SELECT * FROM jobs WHERE 1 = 1")
             .and(if is_narrow { "cluster || '' = ?" } else { "cluster = ?" }, cluster)
@@ -126,13 +131,8 @@ impl Store {
             found = found.then(sql!(format!("AND {} {ACTIVE}", if active { "" } else { "NOT" })));
         }
         if let Some(text) = filter.q.as_deref().map(str::trim) {
-            found = found.then(sql!(
-                "AND (id = ? OR search_text LIKE ? ESCAPE '!')",
-                text.parse::<i64>().ok(),
-                containing(text)
-            ));
+            found = found.then(self.matching(text).await?);
         }
-        let sort = filter.sort.unwrap_or(JobSort::Id);
         let by: &[By] = match sort {
             JobSort::Id => &[By::Number("key")],
             // It begins with the name, in lower case.
@@ -143,6 +143,22 @@ impl Store {
         };
         let descending = filter.order.unwrap_or(sort.usual_direction()) == Direction::Descending;
         found.page(self.readers(), Order { by, descending }, paging, job).await
+    }
+
+    /// What is common is found sooner by reading the jobs in their order. PostgreSQL weighs that by itself.
+    async fn matching(&self, text: &str) -> Result<Sql> {
+        let id = text.parse::<i64>().ok();
+        // The index knows runs of three characters.
+        if self.state.is_sqlite && (3..=1000).contains(&text.chars().count()) {
+            let phrase = format!("\"{}\"", text.to_lowercase().replace('"', "\"\""));
+            let matches = || sql!("SELECT rowid FROM job_text WHERE job_text MATCH ?", phrase);
+            if matches().then(sql!("LIMIT 1 OFFSET ?", COMMON_MATCHES)).rows(self.readers()).await?.is_empty() {
+                return Ok(sql!("AND key IN (")
+                    .then(matches())
+                    .then(sql!("UNION SELECT key FROM jobs WHERE id = ?)", id)));
+            }
+        }
+        Ok(sql!("AND (id = ? OR search_text LIKE ? ESCAPE '!')", id, containing(text)))
     }
 
     /// The latest job that had this id.
@@ -213,13 +229,13 @@ impl Store {
     }
 
     pub async fn active_jobs(&self, cluster: &str) -> Result<Vec<StoredJob>> {
-        self.stored_jobs(&format!("cluster = ? AND {ACTIVE}"), cluster).await
+        self.stored_jobs(&format!("cluster || '' = ? AND {ACTIVE}"), cluster).await
     }
 
     /// With their backend's state: those that have or had one of these ids, or else those that have not ended.
     pub async fn jobs_with_state(&self, cluster: &str, ids: Option<&[i64]>) -> Result<Vec<(Job, String)>> {
         let condition = match ids {
-            None => sql!(format!("cluster = ? AND {ACTIVE}"), cluster),
+            None => sql!(format!("cluster || '' = ? AND {ACTIVE}"), cluster),
             Some(ids) => {
                 let list = || {
                     Sql::new(format!("({})", vec!["?"; ids.len()].join(",")), ids.iter().map(i64::to_value).collect())
@@ -281,7 +297,7 @@ impl Store {
                 backend_state: row.get("backend_state")?,
             })
         };
-        let statement = "SELECT a.* FROM allocations a JOIN jobs j ON j.key = a.job_key WHERE j.cluster = ?";
+        let statement = "SELECT a.* FROM allocations a JOIN jobs j ON j.key = a.job_key WHERE j.cluster || '' = ?";
         sql!(statement, cluster).all(self.readers(), holding).await
     }
 }

@@ -6,6 +6,7 @@
 mod attempts;
 mod audit;
 pub mod changes;
+pub mod charges;
 pub mod credentials;
 mod database;
 mod favourites;
@@ -17,7 +18,9 @@ pub mod nodes;
 pub mod output;
 mod paging;
 pub mod people;
+pub mod reports;
 mod rules;
+pub mod samples;
 mod shells;
 mod sql;
 #[cfg(test)]
@@ -56,6 +59,7 @@ pub struct Store {
     /// None for a command that works beside the running head.
     epoch: Option<i64>,
     last_key: AtomicI64,
+    flow: std::sync::Mutex<charges::Flow>,
     topics: broadcast::Sender<Topic>,
     access_changes: broadcast::Sender<PersonKey>,
     superseded: CancellationToken,
@@ -68,6 +72,7 @@ impl Store {
             bulk: Database::open(url, folder, &database::BULK).await?,
             epoch: None,
             last_key: AtomicI64::new(0),
+            flow: Default::default(),
             topics: broadcast::Sender::new(1024),
             access_changes: broadcast::Sender::new(1024),
             superseded: CancellationToken::new(),

@@ -161,7 +161,7 @@ impl Store {
     }
 
     pub async fn all_nodes(&self, cluster: &str) -> Result<Vec<Node>> {
-        sql!(NODES).and("cluster = ?", Some(cluster)).all(self.readers(), node).await
+        sql!(NODES).then(sql!("AND cluster = ? ORDER BY sort_name, key", cluster)).all(self.readers(), node).await
     }
 
     pub async fn node(&self, cluster: &str, name: &str) -> Result<Option<Node>> {

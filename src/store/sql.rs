@@ -114,6 +114,12 @@ pub fn overwriting(key: &str, columns: &str) -> String {
     format!("ON CONFLICT ({key}) DO UPDATE SET {}", set.join(", "))
 }
 
+/// Like [`overwriting`], but it adds to the columns of the row in `table`.
+pub fn adding(table: &str, key: &str, columns: &str) -> String {
+    let sum = |column| format!("{column} = {table}.{column} + excluded.{column}");
+    format!("ON CONFLICT ({key}) DO UPDATE SET {}", columns.split(", ").map(sum).collect::<Vec<_>>().join(", "))
+}
+
 /// A pattern for `LIKE ? ESCAPE '!'` that finds `text` anywhere, in lower case.
 pub fn containing(text: &str) -> String {
     // SQLite refuses a very long pattern, and nothing that is searched is as long as this.

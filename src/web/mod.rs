@@ -3,10 +3,12 @@
 mod api;
 mod caller;
 pub mod cookie;
+mod csv;
 mod guards;
 mod local;
 mod pages;
 pub mod problem;
+mod prometheus;
 pub mod request;
 pub mod server;
 
@@ -33,6 +35,7 @@ pub fn start(service: Arc<Service>, config: &WebConfig, listener: Listener) -> a
     let portal = Portal { service: service.clone(), trusted_proxies: config.trusted_proxies.as_slice().into() };
     let api = api::router();
     let everything = pages::router(&portal).merge(api.clone()).route("/healthz", get(health));
+    let everything = everything.route("/metrics", get(prometheus::metrics));
     let guarded = |routes: Router<Portal>| guards::around(routes.with_state(portal.clone()), config);
     tokio::spawn(listener.serve(guarded(everything)?));
     tokio::spawn(local::serve(service, guarded(api)?));

@@ -5,6 +5,7 @@ mod api;
 mod backends;
 #[cfg(feature = "lab")]
 mod browser;
+mod charts;
 mod cli;
 mod crashes;
 mod files;

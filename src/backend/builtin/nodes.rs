@@ -17,6 +17,8 @@ use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Offer, Size};
 
 const REMOVED: &str = "Its node was removed. Join again with a new command from the Nodes page.";
+const READINGS_STORED_PER_HEARTBEAT: i64 = 100;
+const MOST_TURNS: i64 = 12;
 
 pub struct Member {
     pub node: Node,
@@ -106,7 +108,7 @@ impl Cluster {
         match message {
             ToHead::Heartbeat { reading, usage } => {
                 self.member(key).node.reading = reading;
-                self.measured.nodes.insert(key);
+                self.measured.nodes.extend(self.is_turn_to_store_reading(key).then_some(key));
                 for (held, usage) in usage {
                     if let Some(allocation) = self.allocations.get_mut(&held).filter(|it| it.node == key) {
                         allocation.measure(usage);
@@ -119,6 +121,13 @@ impl Cluster {
             // The hub deals with these.
             ToHead::Hello(_) | ToHead::Unfit { .. } | ToHead::Log(_) | ToHead::LocalCall { .. } => {}
         }
+    }
+
+    /// In a large cluster they take turns, so that the writes stay few. Charts take every reading from the hub.
+    fn is_turn_to_store_reading(&self, key: NodeKey) -> bool {
+        let turns = (self.members.len() as i64 / READINGS_STORED_PER_HEARTBEAT).clamp(1, MOST_TURNS);
+        let beat = Timestamp::now().as_millisecond() / self.site.heartbeat().as_millis() as i64;
+        (beat + key.0) % turns == 0
     }
 
     pub fn count_silence(&mut self) {

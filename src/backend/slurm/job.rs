@@ -6,12 +6,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::part::{MISSING, News, Part, moment};
+use super::part::{MISSING, News, Part, Tenure, moment};
 use super::rows::{Row, Source};
 use crate::model::job::{Counts, Job, JobEvent, JobEventKind, JobState};
+use crate::model::report::Totals;
 use crate::model::{AllocationKey, NodeKey, hostlist, label, shorten, units};
 use crate::store::Store;
 use crate::store::changes::{Changes, Holding};
+use crate::store::charges::Charge;
 
 /// Failed runs and requeues that get a line in a job's history. The attempts have the rest.
 const MAX_MISHAPS_IN_HISTORY: u32 = 20;
@@ -25,6 +27,8 @@ pub struct Tracked {
     pub observed_at: Timestamp,
     /// The file with the last words of its first failure, until that has been read.
     pub errors_in: Option<String>,
+    /// Until the next commit.
+    uncharged: Vec<Tenure>,
 }
 
 /// Stored as the job's `backend_state`.
@@ -55,7 +59,14 @@ pub struct Sighting {
 
 impl Tracked {
     pub fn new(job: Job, memo: Memo) -> Self {
-        Self { digests: vec![0; memo.parts.len()], job, memo, observed_at: Timestamp::MIN, errors_in: None }
+        Self {
+            digests: vec![0; memo.parts.len()],
+            job,
+            memo,
+            observed_at: Timestamp::MIN,
+            errors_in: None,
+            uncharged: Vec::new(),
+        }
     }
 
     /// Whether a row with the id of a part tells of this job, and not of another that has been given the id.
@@ -157,6 +168,7 @@ impl Tracked {
                 let visited: BTreeSet<_> = hostlist::unfold(&self.job.nodes).into_iter().chain(nodes).collect();
                 self.job.nodes = hostlist::fold(visited.iter().map(String::as_str));
             }
+            News::Held(tenure) => self.uncharged.push(tenure),
             News::Ended { at } => self.memo.last_end = self.memo.last_end.max(Some(at)),
             News::Failed { value, why, errors_in } => {
                 let which = match (self.memo.labels.get(index), value) {
@@ -184,6 +196,21 @@ impl Tracked {
         self.memo.mishaps = self.memo.mishaps.saturating_add(1);
         if self.memo.mishaps <= MAX_MISHAPS_IN_HISTORY {
             self.log(Timestamp::now(), kind, message, changes);
+        }
+    }
+
+    /// Adds the runs that have ended to its usage. `core_rates` has the price of one core's hour, by node.
+    pub fn charge(&mut self, core_rates: &HashMap<String, f64>, changes: &mut Changes) {
+        for Tenure { nodes, resources, start, end } in self.uncharged.drain(..) {
+            let (nodes, held_ms) = (hostlist::unfold(&nodes), (end - start).max(0).unsigned_abs() * 1000);
+            let [core_ms, gpu_ms] = [resources.cores, resources.gpus].map(|count| held_ms * u64::from(count));
+            let rate = nodes.iter().filter_map(|node| core_rates.get(node)).sum::<f64>() / nodes.len().max(1) as f64;
+            let cost = (core_ms as f64 / 3.6 * rate).round() as u64;
+            let usage = &mut self.job.usage;
+            (usage.core_ms, usage.gpu_ms, usage.cost) =
+                (usage.core_ms + core_ms, usage.gpu_ms + gpu_ms, usage.cost + cost);
+            let used = Totals { core_ms, gpu_ms, cost, ..Totals::default() };
+            changes.charges.push(Charge { job: self.job.key, from: moment(start), to: moment(end), used });
         }
     }
 

@@ -30,16 +30,18 @@ pub struct Ledger {
     /// Submissions that are under way or in doubt, by their token.
     pub intents: HashMap<String, Intent>,
     pub nodes: HashMap<String, NodeKey>,
+    /// The price of one core's hour, by node.
+    pub core_rates: HashMap<String, f64>,
     /// From the first change in memory until its commit. If it stays set, the store is read again.
     is_ahead: bool,
 }
 
 impl Ledger {
     pub async fn load(cluster: &str, store: Arc<Store>) -> Result<Self> {
-        let (jobs, ids, nodes) = Default::default();
+        let (jobs, ids, nodes, core_rates) = Default::default();
         let intents =
             store.open_submissions::<Intent>(cluster).await?.into_iter().map(|it| (it.token.clone(), it)).collect();
-        let mut ledger = Self { cluster: cluster.into(), store, jobs, ids, intents, nodes, is_ahead: true };
+        let mut ledger = Self { cluster: cluster.into(), store, jobs, ids, intents, nodes, core_rates, is_ahead: true };
         ledger.begin().await?;
         ledger.is_ahead = false;
         Ok(ledger)
@@ -59,6 +61,7 @@ impl Ledger {
     pub async fn commit(&mut self, touched: impl IntoIterator<Item = JobKey>, mut changes: Changes) -> Result<()> {
         for key in touched {
             if let Some(tracked) = self.jobs.get_mut(&key) {
+                tracked.charge(&self.core_rates, &mut changes);
                 tracked.settle(&self.nodes, &self.store, &mut changes);
             }
         }

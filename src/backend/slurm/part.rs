@@ -12,9 +12,11 @@ use super::words;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{Counts, Job, JobState};
 use crate::model::ranges::RangeSet;
+use crate::model::report::Totals;
 use crate::model::sweep::{self, Sweep};
 use crate::model::{GrantKey, JobKey, hostlist};
 use crate::store::changes::{Changes, TaskProgress};
+use crate::store::charges::Charge;
 
 pub const MISSING: &str = "Slurm no longer lists it, and has not said how it ended.";
 
@@ -29,7 +31,9 @@ pub struct Part {
     values: Vec<Sweep>,
     states: BTreeMap<JobState, RangeSet>,
     pub runs: BTreeMap<u32, Run>,
-    /// Those whose usage has been added to the job's.
+    /// Those whose time on the nodes has been added to the job's usage.
+    charged: RangeSet,
+    /// Likewise for what the accounts say that they used.
     accounted: RangeSet,
     /// As `squeue` had them; `sacct` does not.
     files: Option<(String, String)>,
@@ -54,7 +58,16 @@ pub enum News {
     Requeued,
     Ran { nodes: Vec<String>, start: i64 },
     Ended { at: i64 },
+    Held(Tenure),
     Failed { value: Option<i64>, why: String, errors_in: String },
+}
+
+/// What a run that has ended held, and for how long.
+pub struct Tenure {
+    pub nodes: String,
+    pub resources: Resources,
+    pub start: i64,
+    pub end: i64,
 }
 
 pub fn moment(seconds: i64) -> Timestamp {
@@ -200,6 +213,12 @@ impl Part {
                 .map(|state| self.count(&subtasks, *state))
                 .sum();
             if is_another_run || ended > 0 && !state.has_ended() {
+                // The requeue has moved the time of submission.
+                news.extend(self.runs.get(&subtask).map(|run| {
+                    let (nodes, resources) = (run.nodes.clone(), run.resources);
+                    News::Held(Tenure { nodes, resources, start: run.started, end: row.submitted })
+                }));
+                self.charged.remove(subtasks.clone());
                 self.drop_run(subtask, job.key, AttemptState::Canceled, "It was stopped, to run again.", changes);
                 self.accounted.remove(subtasks.clone());
                 self.set(subtasks.clone(), JobState::Queued);
@@ -259,13 +278,20 @@ impl Part {
             let errors_in = if attempt.stderr.is_empty() { &attempt.stdout } else { &attempt.stderr }.clone();
             news.push(News::Failed { value: attempt.value, why: attempt.reason.clone(), errors_in });
         }
+        if let Some(end) = end.filter(|_| row.has_run() && self.charged.count_in(subtask..subtask + 1) == 0) {
+            self.charged.insert(subtask..subtask + 1);
+            news.push(News::Held(Tenure { nodes: row.nodes.into(), resources: row.resources, start, end }));
+        }
         if let Some((used, end)) = usage.zip(end) {
             self.accounted.insert(subtask..subtask + 1);
             (attempt.cpu_ms, attempt.peak_memory_kb) = used;
             let usage = &mut job.usage;
             usage.cpu_ms += attempt.cpu_ms;
             // Slurm counts in whole seconds.
-            usage.core_ms += attempt.cpu_ms.max(end.abs_diff(start) * 1000 * u64::from(row.resources.cores));
+            let core_ms = attempt.cpu_ms.saturating_sub(end.abs_diff(start) * 1000 * u64::from(row.resources.cores));
+            usage.core_ms += core_ms;
+            let used = Totals { core_ms, cpu_ms: attempt.cpu_ms, ..Totals::default() };
+            changes.charges.push(Charge { job: job.key, from: moment(start), to: moment(end), used });
             usage.peak_memory_mb = usage.peak_memory_mb.max(attempt.peak_memory_kb.div_ceil(1024));
             usage.held_memory_mb =
                 usage.held_memory_mb.max((row.resources.memory_kb >> 10) / u64::from(row.node_count));

@@ -206,11 +206,16 @@ impl Slurm {
             (status.partitions, status.reservations) = (site.partitions().map(filled).collect(), site.reservations());
             status.gpus = gpus(&listed.values().collect::<Vec<_>>());
         });
+        let rates = self.tools.store.hourly_rates(&self.tools.config.name).await?;
+        let core_rate =
+            |node: &Node| Some((node.name.clone(), rates.of(&node.groups)? / f64::from(node.facts.cores.max(1))));
+        let core_rates = listed.values().filter_map(core_rate).collect();
         let mut nodes = self.nodes.lock().await;
         nodes.learn(listed).await?;
         let keys = nodes.all.values().map(|node| (node.name.clone(), node.key)).collect();
         drop(nodes);
-        self.ledger.lock().await.nodes = keys;
+        let mut ledger = self.ledger.lock().await;
+        (ledger.nodes, ledger.core_rates) = (keys, core_rates);
         Ok(())
     }
 

@@ -9,6 +9,7 @@ mod job;
 mod log;
 mod node;
 mod output;
+mod report;
 mod screen;
 mod settings;
 mod submit;
@@ -32,6 +33,8 @@ pub enum Command {
     Task(InCluster<task::Command>),
     /// List, add and operate nodes
     Node(InCluster<node::Command>),
+    /// Show what was used, and metrics over time
+    Report(Client<report::Command>),
     /// Find, help, add and change people
     User(Client<user::Command>),
     /// List and change the directory's groups
@@ -102,6 +105,7 @@ pub fn run(command: Command) -> Result<()> {
             Command::Job(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Logs(it) => {

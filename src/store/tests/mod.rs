@@ -26,6 +26,8 @@ mod log;
 mod nodes;
 mod output;
 mod people;
+mod reports;
+mod samples;
 
 use std::sync::Arc;
 

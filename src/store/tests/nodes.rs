@@ -13,7 +13,7 @@ on_each_database! {
     join_tokens_last_until_they_are_cleared_away,
 }
 
-fn node(name: &str) -> Node {
+pub(super) fn node(name: &str) -> Node {
     Node {
         key: Default::default(),
         cluster: "main".into(),

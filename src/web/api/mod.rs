@@ -1,6 +1,7 @@
 //! The API. A handler's attribute declares its route and its part of the OpenAPI document at once.
 
 mod amendments;
+mod charts;
 mod commands;
 mod files;
 mod groups;
@@ -56,6 +57,7 @@ pub fn router() -> Router<Portal> {
 fn described_routes() -> OpenApiRouter<Portal> {
     let subjects = [
         site::routes(),
+        charts::routes(),
         people::routes(),
         help_desk::routes(),
         groups::routes(),

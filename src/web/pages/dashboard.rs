@@ -7,10 +7,11 @@ use axum::extract::State;
 use axum::response::Redirect;
 use axum::routing::get;
 
-use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
+use super::show::{Figure, JobSummary, Link, Moment, Tag};
 use super::viewer::Viewer;
 use crate::model::cluster::{Cluster, ClusterKind, Feature};
 use crate::model::job::{Job, JobState};
+use crate::model::metric::Metric;
 use crate::model::node::{Health, Node, NodeState};
 use crate::model::{Page, Paging};
 use crate::service::jobs::{Direction, JobFilter};
@@ -20,7 +21,6 @@ use crate::service::{Action, Result};
 use crate::web::Portal;
 
 const JOBS_SHOWN: u32 = 8;
-const NODES_SHOWN: u32 = 240;
 /// Of each kind of trouble.
 const TROUBLES_SHOWN: u32 = 3;
 
@@ -35,7 +35,6 @@ struct Dashboard {
     overview: Overview,
     /// In the order of the viewer's clusters.
     loads: Vec<Overview>,
-    nodes: Page<Node>,
     /// Nodes that the viewer can do something about.
     troubled: Vec<Node>,
     queue: Page<Job>,
@@ -65,7 +64,6 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
     Ok(Dashboard {
         overview: Overview::sum(loads.iter()),
         loads,
-        nodes: service.nodes(caller, None, &NodeFilter::default(), &Paging::first(NODES_SHOWN)).await?,
         troubled,
         queue: service.jobs(caller, None, &queued, &Paging::first(4)).await?,
         jobs: service.jobs(caller, None, &own, &Paging::first(JOBS_SHOWN)).await?,
@@ -107,19 +105,6 @@ impl Dashboard {
         found
             .map(|(class, nodes, name, word)| (class, format!("{} {word}", nodes.grouped()), format!("{name}={word}")))
             .collect()
-    }
-}
-
-/// A node on the map: its class, its sign, and the same in words.
-fn tile(node: &Node) -> (String, &'static str, String) {
-    match (node.health, node.state) {
-        (Health::Ok, NodeState::Online) => {
-            let heat = (4 * node.cores_in_use).div_ceil(node.facts.cores.max(1)).min(4);
-            (format!("heat{heat}"), "", format!("{} of {} in use", node.cores_in_use, node.facts.cores.of("core")))
-        }
-        (Health::Ok, NodeState::Offline) => ("off".into(), "–", node.state.word()),
-        (Health::Ok, state) => ("wait".into(), "!", state.word()),
-        (health, _) => ("bad".into(), "✕", health.word()),
     }
 }
 

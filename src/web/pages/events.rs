@@ -53,6 +53,8 @@ impl Interest {
                 ("jobs", _) => interest.all_jobs = true,
                 ("nodes", _) => interest.nodes = true,
                 ("log", _) => interest.log = true,
+                // Every stream tells of them.
+                ("clusters", _) => {}
                 ("seconds", _) => interest.seconds = true,
                 (_, Some(Ok(key))) => interest.job = Some(JobKey(key)),
                 _ => return Err(Invalid::new("topics", format!("There is no topic {:?}.", shorten(topic, 70)))),

@@ -2,6 +2,7 @@
 
 mod account;
 mod assets;
+mod charts;
 mod dashboard;
 mod events;
 mod files;
@@ -15,6 +16,7 @@ mod log;
 mod new_job;
 mod nodes;
 mod recovery;
+mod reports;
 mod settings;
 mod shell;
 mod show;
@@ -35,6 +37,7 @@ use crate::service::Error;
 pub fn router(portal: &Portal) -> Router<Portal> {
     Router::new()
         .merge(account::routes())
+        .merge(charts::routes())
         .merge(dashboard::routes())
         .merge(events::routes())
         .merge(files::routes())
@@ -46,6 +49,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(new_job::routes())
         .merge(nodes::routes())
         .merge(recovery::routes())
+        .merge(reports::routes())
         .merge(settings::routes())
         .merge(shell::routes())
         .merge(sign_in::routes())

@@ -241,7 +241,7 @@ impl JobSummary for Job {
         let usage = self.usage;
         if self.subtasks.total() > 1 {
             format!("{} of {} finished", self.subtasks.finished.grouped(), self.subtasks.total().of("run"))
-        } else if self.state.has_ended() && usage.core_ms >= 60_000 {
+        } else if self.state.has_ended() && usage.core_ms >= 60_000 && usage.cpu_ms > 0 {
             let cores = f64::from(self.cores) * usage.cpu_ms as f64 / usage.core_ms as f64;
             format!("Used {cores:.1} of {} on average", self.cores.of("core"))
         } else if self.nodes.is_empty() {

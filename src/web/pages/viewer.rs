@@ -40,7 +40,14 @@ const MENU: &[(&str, &[MenuEntry])] = &[
             entry("Shell", "/shell", Action::OpenShell),
         ],
     ),
-    ("Cluster", &[entry("Nodes", "/nodes", Action::ViewCluster)]),
+    (
+        "Cluster",
+        &[
+            entry("Nodes", "/nodes", Action::ViewCluster),
+            entry("Charts", "/charts", Action::ViewCluster),
+            entry("Reports", "/reports", Action::ViewCluster),
+        ],
+    ),
     (
         "Manage",
         &[

@@ -4,3 +4,4 @@ mod faults;
 pub mod lab;
 mod managing;
 mod seeing;
+mod usage;

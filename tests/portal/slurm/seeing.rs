@@ -111,7 +111,7 @@ async fn what_slurm_keeps_private_only_operators_see() {
     user1.get(&cluster("/nodes/cn1")).await.expect(403);
     let pages = ["/", "/jobs", "/nodes", "/jobs/new", "/api/v1/clusters", &cluster("/nodes"), &cluster("/node-groups")];
     let (mut to_user, mut to_operator) = (String::new(), String::new());
-    for page in pages {
+    for page in pages.into_iter().chain(["/api/v1/heat-map", "/api/v1/reports/usage?by=group"]) {
         to_user += &user1.get(page).await.expect(200);
         to_operator += &operator.get(page).await.expect(200);
     }
