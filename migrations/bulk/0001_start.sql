@@ -32,6 +32,20 @@ CREATE TABLE output (
 );
 CREATE UNIQUE INDEX output_in_order ON output (grant_key, subtask, end_byte, start_byte);
 
+-- The latest result of each check. The node is empty for a whole cluster, and the cluster too for the head.
+CREATE TABLE findings (
+    name TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    node TEXT NOT NULL,
+    -- 0 failed, 1 warning, 2 passed, 3 skipped.
+    verdict BIGINT NOT NULL,
+    detail TEXT NOT NULL,
+    drained BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    PRIMARY KEY (name, cluster, node)
+);
+CREATE INDEX failed_findings ON findings (name) WHERE verdict = 0;
+
 -- How far the log has read each stream: the audit trail, the jobs' events, and each agent's lines.
 CREATE TABLE log_streams (name TEXT PRIMARY KEY, reached BIGINT NOT NULL);
 

@@ -70,6 +70,36 @@ CREATE TABLE audit (
 
 CREATE INDEX failed_sign_ins ON audit (actor, key) WHERE action = 'person.sign_in_failed';
 
+CREATE TABLE incidents (
+    key BIGSERIAL PRIMARY KEY,
+    ended_at BIGINT,
+    -- What lists show. The whole, which may name thousands of nodes, is in json.
+    summary TEXT NOT NULL,
+    json TEXT NOT NULL
+);
+CREATE INDEX open_incidents ON incidents (key) WHERE ended_at IS NULL;
+
+CREATE TABLE incident_jobs (
+    incident_key BIGINT NOT NULL REFERENCES incidents ON DELETE CASCADE,
+    job_key BIGINT NOT NULL,
+    PRIMARY KEY (incident_key, job_key)
+);
+
+CREATE TABLE alert_messages (
+    key BIGSERIAL PRIMARY KEY,
+    incident_key BIGINT NOT NULL REFERENCES incidents ON DELETE CASCADE,
+    recipient TEXT NOT NULL,
+    is_all_clear BIGINT NOT NULL,
+    summary TEXT NOT NULL,
+    tries BIGINT NOT NULL DEFAULT 0,
+    failure TEXT NOT NULL DEFAULT '',
+    sent_at BIGINT,
+    -- Null once it is sent or given up.
+    due_at BIGINT
+);
+CREATE INDEX alert_messages_by_incident ON alert_messages (incident_key);
+CREATE INDEX due_alert_messages ON alert_messages (due_at) WHERE due_at IS NOT NULL;
+
 CREATE TABLE clusters (name TEXT PRIMARY KEY, last_job_id BIGINT NOT NULL);
 
 -- A cluster's policy, users' limits, reservations, projects and job templates. Names are in lower case.

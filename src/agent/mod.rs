@@ -13,6 +13,7 @@ mod local;
 mod log;
 mod options;
 mod os;
+mod probe;
 mod reboot;
 mod sensors;
 mod session;

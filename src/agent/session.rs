@@ -256,6 +256,7 @@ async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {
         Purpose::Worker { account } => workers::relay(&agent, &account, stream).await?,
         Purpose::Shell(request) => shells::serve(&agent, request, stream).await?,
         Purpose::Account(request) => super::accounts::serve(&agent, request, stream).await?,
+        Purpose::Check(probe) => super::probe::serve(probe, stream).await?,
         Purpose::LocalCall { call } => agent.calls.answer(call, stream),
         Purpose::Reboot => super::reboot::serve(&agent, stream).await?,
         Purpose::Control | Purpose::Probe => {}

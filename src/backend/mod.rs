@@ -15,6 +15,7 @@ use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices, Privac
 use crate::model::command::{Amendment, JobCommand, JobPart};
 use crate::model::job::Job;
 use crate::model::node::Node;
+use crate::model::notice::Pause;
 use crate::model::person::{AuditRecord, Person};
 use crate::model::policy::Rules;
 use crate::model::spec::JobSpec;
@@ -53,8 +54,12 @@ pub trait Backend: Send + Sync {
     fn set_rules(&self, _rules: Rules) {}
 
     /// Nothing starts while there is a reason. It is called as `set_rules` is.
-    #[allow(dead_code)]
     fn pause_starts(&self, _reason: Option<String>) {}
+
+    /// For a scheduler that keeps a pause itself. It is called only at a change, before that is stored.
+    fn pause(&self, _pause: Option<Pause>) -> Reply<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// Of a job that is not submitted yet. None if the scheduler cannot tell.
     #[allow(dead_code)]

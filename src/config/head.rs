@@ -22,6 +22,7 @@ pub struct HeadConfig {
     pub web: WebConfig,
     pub agents: AgentsConfig,
     pub database: DatabaseConfig,
+    pub alerts: AlertsConfig,
     pub directory: Option<DirectoryConfig>,
     pub oidc: Option<OidcConfig>,
     pub roles: RoleGroups,
@@ -52,6 +53,12 @@ pub struct AgentsConfig {
     pub public_addresses: Vec<String>,
     pub unreachable_after: SignedDuration,
     pub lost_after: SignedDuration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertsConfig {
+    pub webhooks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -138,6 +145,7 @@ impl Default for HeadConfig {
             web: WebConfig::default(),
             agents: AgentsConfig::default(),
             database: DatabaseConfig::default(),
+            alerts: AlertsConfig::default(),
             directory: None,
             oidc: None,
             roles: RoleGroups::default(),
@@ -188,6 +196,12 @@ impl HeadConfig {
                 "web.public_url is {url:?}; write it like \"https://hpc.example.org\", with no path"
             );
         }
+        let is_web_address =
+            |url: &String| reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
+        ensure!(
+            self.alerts.webhooks.iter().all(is_web_address),
+            "each of alerts.webhooks is a URL with http:// or https://"
+        );
         ensure!(agents.unreachable_after.as_secs() >= 2, "agents.unreachable_after must be at least 2s");
         ensure!(
             agents.lost_after >= agents.unreachable_after,

@@ -94,6 +94,7 @@ mod tests {
             ("web.tls_cert_file = 'portal.pem'", "web.tls_key_file"),
             ("web.public_url = 'https://example.org/hpc'", "web.public_url"),
             ("web.trusted_proxies = ['proxy']", "\"proxy\" is not an address"),
+            ("alerts.webhooks = ['chat.example.org']", "alerts.webhooks"),
             ("agents.lost_after = '10s'", "agents.lost_after"),
             ("roles.admin = ['hpc-admins']", "no [directory]"),
             ("directory = { url = 'ldap.example.org', base_dn = 'dc=org' }", "directory.url"),

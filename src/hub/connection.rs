@@ -280,6 +280,10 @@ impl Hub {
                 });
                 continue;
             }
+            if let ToHead::Unfit { why } = message {
+                _ = self.unfit.0.send((node.key, crate::model::shorten(&why, 1000))).await;
+                continue;
+            }
             if let ToHead::Log(lines) = message {
                 // They must not hold up heartbeats, and will be sent again.
                 _ = self.lines.0.try_send(AgentLines { node: node.key, link: link.clone(), lines });

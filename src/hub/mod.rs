@@ -101,13 +101,15 @@ pub struct Hub {
     join_failures: Mutex<VecDeque<JoinFailure>>,
     calls: Inbox<LocalCall>,
     pub lines: Inbox<AgentLines>,
+    /// Nodes that should take no more work, and why.
+    pub unfit: Inbox<(NodeKey, String)>,
 }
 
 impl Hub {
     pub fn new(store: Arc<Store>, authority: Authority, longest_silence: Duration) -> Self {
-        let (calls, lines) = Default::default();
         let (clusters, connections, pulses, join_failures) = Default::default();
-        Self { store, authority, longest_silence, clusters, connections, pulses, join_failures, calls, lines }
+        let (calls, lines, unfit) = Default::default();
+        Self { store, authority, longest_silence, clusters, connections, pulses, join_failures, calls, lines, unfit }
     }
 
     pub fn events_of(&mut self, cluster: &str) -> mpsc::Receiver<AgentEvent> {

@@ -8,6 +8,7 @@ pub mod frame;
 pub mod join;
 pub mod log;
 pub mod pki;
+pub mod probe;
 pub mod script;
 pub mod secret;
 pub mod shell;

@@ -21,7 +21,7 @@ use super::{Lane, secret};
 /// The name in the head's certificate. Agents trust the authority, whatever address they dial.
 const HEAD_NAME: &str = "head.nodehouse.invalid";
 const DAY: std::time::Duration = std::time::Duration::from_secs(86400);
-const AGENT_DAYS: u32 = 365;
+pub const AGENT_DAYS: u32 = 365;
 const AUTHORITY_DAYS: u32 = 30 * 365;
 
 pub fn provider() -> Arc<CryptoProvider> {
@@ -125,6 +125,15 @@ fn roots(authority: CertificateDer<'_>) -> Result<Arc<RootCertStore>, rustls::Er
 /// DER of the SubjectPublicKeyInfo in a certificate.
 pub fn public_key_of(certificate: &CertificateDer<'_>) -> anyhow::Result<Vec<u8>> {
     Ok(ParsedCertificate::try_from(certificate)?.subject_public_key_info().to_vec())
+}
+
+/// When each certificate in a PEM file expires.
+pub fn expiries(pem: &[u8]) -> Vec<jiff::Timestamp> {
+    let expiry = |der: CertificateDer<'_>| {
+        let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+        jiff::Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
+    };
+    CertificateDer::pem_slice_iter(pem).flatten().filter_map(expiry).collect()
 }
 
 /// A new private key for an agent, in PEM.

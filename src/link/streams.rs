@@ -32,6 +32,8 @@ pub enum Purpose {
     Reboot,
     /// Asks nothing. That the stream is accepted shows that the agent lives.
     Probe,
+    /// Answered by the agent; see [`super::probe`].
+    Check(super::probe::Probe),
     /// Joined to the command line that made this [`super::control::ToHead::LocalCall`].
     LocalCall { call: u64 },
 }

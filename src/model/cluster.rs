@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::notice::Pause;
 use super::spec::JobSpec;
 use super::{Invalid, units, words};
 
@@ -111,6 +112,8 @@ pub struct Cluster {
     pub default: bool,
     pub kind: ClusterKind,
     pub features: Vec<Feature>,
+    /// Null unless an administrator has paused it.
+    pub pause: Option<Pause>,
     #[serde(flatten)]
     pub status: ClusterStatus,
 }
@@ -120,14 +123,16 @@ impl Cluster {
         self.features.contains(&feature)
     }
 
-    /// What is amiss, and how old the portal's knowledge is. None if it is up to date.
+    /// What is amiss and how old the portal's knowledge is, or why it is paused. None if all is well.
     pub fn outage(&self) -> Option<String> {
         let ClusterStatus { observed_at, problem, .. } = &self.status;
         let age = |at| units::duration(Timestamp::now().duration_since(at).as_secs().max(0).unsigned_abs());
-        (!problem.is_empty()).then(|| match *observed_at {
+        let outage = (!problem.is_empty()).then(|| match *observed_at {
             Some(at) => format!("What is shown of {} is {} old. {problem}", self.name, age(at)),
             None => format!("Nothing is known of {} yet. {problem}", self.name),
-        })
+        });
+        let pause = self.pause.as_ref().map(|pause| pause.sentence(&self.name));
+        outage.into_iter().chain(pause).reduce(|outage, pause| format!("{outage} {pause}"))
     }
 }
 

@@ -1,7 +1,9 @@
 //! Jobs, nodes and people: plain types and their rules.
 
+pub mod alert;
 pub mod attempt;
 pub mod batch;
+pub mod check;
 pub mod cluster;
 pub mod command;
 pub mod exit_codes;
@@ -15,6 +17,7 @@ mod mistakes;
 pub mod mode;
 pub mod node;
 pub mod node_template;
+pub mod notice;
 pub mod os_text;
 pub mod person;
 pub mod policy;

@@ -28,6 +28,22 @@ pub struct Settings {
     pub kept_output_mb: u64,
     /// Room in the log. The oldest lines go first; audit records take no room, and stay.
     pub kept_log_lines: u64,
+    /// Who is told of incidents by mail.
+    pub alert_mail: Vec<String>,
+    /// A disk that is this full raises an alert.
+    pub full_disk_percent: u32,
+    /// A queue is stuck when jobs have waited this long with none running.
+    pub stuck_queue_seconds: u64,
+    /// How often all checks run. Null runs them only when asked.
+    pub check_interval_seconds: Option<u64>,
+    /// How often the health checks of the nodes' templates run. Null runs them only when asked.
+    pub health_check_seconds: Option<u64>,
+    /// How much of a cluster the head may drain by itself, but at least one node. 0 drains none.
+    pub auto_drain_percent: u32,
+    /// The person whom the test job and the check of shared folders run as. Null for whoever asks.
+    pub check_user: Option<String>,
+    /// Folders that every node should see and be able to write in. `~` is the home of that person.
+    pub shared_folders: Vec<String>,
     /// Folders that the file manager offers to everyone who has them. `~`, `{user}` and `{group}` are filled in.
     pub file_places: Vec<String>,
     /// If there are any, the file manager reaches nothing outside these folders. Written as `file_places`.
@@ -56,6 +72,14 @@ impl Default for Settings {
             users_see_all_jobs: true,
             kept_output_mb: 4096,
             kept_log_lines: 2_000_000,
+            alert_mail: Vec::new(),
+            full_disk_percent: 90,
+            stuck_queue_seconds: 900,
+            check_interval_seconds: Some(3600),
+            health_check_seconds: Some(300),
+            auto_drain_percent: 10,
+            check_user: None,
+            shared_folders: vec!["~".into()],
             file_places: Vec::new(),
             file_roots: Vec::new(),
             quota_command: None,
@@ -83,6 +107,19 @@ impl Settings {
         within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
         within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
         within("kept_log_lines", Some(self.kept_log_lines), 1000, 100_000_000, units::grouped)?;
+        within("full_disk_percent", Some(self.full_disk_percent.into()), 10, 100, units::grouped)?;
+        within("stuck_queue_seconds", Some(self.stuck_queue_seconds), 1, YEAR, time)?;
+        within("check_interval_seconds", self.check_interval_seconds, 10, YEAR, time)?;
+        within("health_check_seconds", self.health_check_seconds, 1, YEAR, time)?;
+        within("auto_drain_percent", Some(self.auto_drain_percent.into()), 0, 100, units::grouped)?;
+        self.check_user.iter().try_for_each(|name| super::check_name("check_user", name))?;
+        if self.alert_mail.len() > 20 || self.alert_mail.iter().any(|it| it.parse::<lettre::Address>().is_err()) {
+            return Err(Invalid::new("alert_mail", "Name up to 20 mail addresses, such as hpc@example.org."));
+        }
+        let is_folder = |it: &String| (it == "~" || it.starts_with("~/") || it.starts_with('/')) && !it.contains('\0');
+        if self.shared_folders.len() > 20 || !self.shared_folders.iter().all(is_folder) {
+            return Err(Invalid::new("shared_folders", "Name up to 20 folders, each beginning with / or ~."));
+        }
         files::check_site_folders("file_places", &self.file_places)?;
         files::check_site_folders("file_roots", &self.file_roots)?;
         if self.quota_command.as_ref().is_some_and(|command| command.len() > 4096 || command.contains('\0')) {

@@ -41,7 +41,7 @@ impl Service {
         status.gpus.retain(|_| !privacy.nodes);
         status.reservations.retain(|_| !privacy.reservations);
         let (default, features) = (*name == self.clusters[0].name, backend.features().into());
-        Ok(cluster::Cluster { name: name.clone(), default, kind: *kind, features, status })
+        Ok(cluster::Cluster { name: name.clone(), default, kind: *kind, features, pause: found.pause(), status })
     }
 
     /// What the caller's jobs may name.

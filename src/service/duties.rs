@@ -5,16 +5,22 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Service, log};
+use super::{Service, alerts, diagnostics, log};
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// Until then, an agent that brings an expired token is told that it expired.
 const JOIN_TOKEN_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
+const INCIDENT_MEMORY: SignedDuration = SignedDuration::from_hours(366 * 24);
 
 pub async fn run(service: Arc<Service>) {
     tokio::spawn(log::gather(service.clone()));
     tokio::spawn(log::gather_from_agents(service.clone()));
     tokio::spawn(log::trim(service.clone()));
+    tokio::spawn(alerts::watch(service.clone()));
+    tokio::spawn(alerts::deliver(service.clone()));
+    tokio::spawn(diagnostics::check_on_timer(service.clone()));
+    tokio::spawn(diagnostics::check_health_on_timer(service.clone()));
+    tokio::spawn(diagnostics::hear_agents(service.clone()));
     loop {
         tokio::time::sleep(PERIOD).await;
         if let Err(error) = tidy(&service).await {
@@ -30,6 +36,7 @@ async fn tidy(service: &Service) -> anyhow::Result<()> {
     write.remove_expired_sign_ins(ago(settings.sign_in_limit_seconds), ago(settings.sign_in_idle_seconds)).await?;
     write.remove_expired_steps().await?;
     write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
+    write.remove_incidents(now - INCIDENT_MEMORY).await?;
     write.commit().await?;
     service.store.trim_output(settings.kept_output_mb << 20).await
 }

@@ -51,6 +51,7 @@ impl Service {
     ) -> Result<Accepted> {
         let permit = caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
+        cluster.check_takes_jobs()?;
         idempotency_key.iter().try_for_each(|key| check_label("Idempotency-Key", key))?;
         let (spec, headers) = self.completed(caller, cluster, "submit", spec).await?;
         let owner = caller.person.clone();

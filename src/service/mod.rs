@@ -1,16 +1,19 @@
 //! The operations. Each passes one permission check, and each change leaves an audit record,
 //! whichever door it came through.
 
+pub mod alerts;
 mod amendments;
 pub mod charts;
 mod clusters;
 mod commands;
+pub mod diagnostics;
 mod duties;
 pub mod files;
 pub mod jobs;
 mod log;
 mod mail;
 pub mod nodes;
+pub mod notices;
 pub mod output;
 pub mod overview;
 pub mod people;
@@ -21,9 +24,11 @@ mod scripts;
 mod settings;
 pub mod shells;
 pub mod sign_in;
+mod site_values;
 mod start;
 mod throttle;
 pub mod tokens;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -58,6 +63,8 @@ pub struct Service {
     logbook: log::Logbook,
     tiers: crate::store::samples::Tiers,
     census: charts::Census,
+    alerts: alerts::Alerts,
+    diagnostics: diagnostics::Diagnostics,
     failures: throttle::Throttle,
     looked_up: people::LookUps,
     /// Of those from the directory, as it last told.
@@ -73,6 +80,7 @@ pub struct Service {
 struct Cluster {
     name: String,
     kind: ClusterKind,
+    pause: watch::Sender<Option<crate::model::notice::Pause>>,
     backend: Arc<dyn Backend>,
     rules: rules::Keeping,
 }

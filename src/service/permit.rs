@@ -81,6 +81,13 @@ words! {
         ManageGroups = "group.manage",
         ChangeSettings = "settings.change",
         ReadAudit = "audit.read",
+        /// And what the diagnostics found.
+        ViewAlerts = "alert.view",
+        SilenceAlerts = "alert.silence",
+        RunChecks = "check.run",
+        ChangeChecks = "check.change",
+        PostNotice = "notice.post",
+        PauseCluster = "cluster.pause",
     }
 }
 
@@ -101,6 +108,8 @@ impl Action {
             HoldJob | SignalJob | ChangeJob | FinishJob | UseAnyReservation | ViewPolicy => &[Role::Operator],
             AddTasks => &[Role::User],
             ChangePolicy => &[Role::Admin],
+            ViewAlerts | SilenceAlerts | RunChecks => &[Role::Operator],
+            ChangeChecks | PostNotice | PauseCluster => &[Role::Admin],
             ManageSecondFactor | ManageSshKeys => &[Role::User],
             ViewPeople | Unlock | ResetPassword | ClearSecondFactor | EndSignIns | Suspend | Resume => {
                 &[Role::Helpdesk]

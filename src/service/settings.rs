@@ -37,6 +37,14 @@ impl Service {
         let settings: Settings = serde_path_to_error::deserialize(values)
             .map_err(|error| Invalid::new(error.path().to_string(), error.to_string()))?;
         settings.check()?;
+        if self.mailer.is_none()
+            && changed.iter().any(|it| it.starts_with("alert_mail"))
+            && !settings.alert_mail.is_empty()
+        {
+            return Err(
+                Invalid::new("alert_mail", "The head cannot send mail: its settings file has no [mail].").into()
+            );
+        }
         if !changed.is_empty() {
             write.set_site_value(NAME, &settings).await?;
             write.commit_with(permit.audit(format!("Set {}", changed.join(", ")))).await?;

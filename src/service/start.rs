@@ -61,6 +61,7 @@ impl Service {
         let mut clusters = Vec::new();
         for (cluster, events) in config.clusters.iter().zip(events) {
             let name = cluster.name.clone();
+            let pause = super::notices::stored_pause(&store, &name).await?;
             let backend: Arc<dyn Backend> = match cluster.kind {
                 ClusterKind::Builtin => {
                     Arc::new(Builtin::start(&name, store.clone(), events, settings.subscribe(), &config.agents).await?)
@@ -70,7 +71,9 @@ impl Service {
                 }
             };
             let rules = Keeping::load(&store, &name, &*backend).await?;
-            clusters.push(Cluster { name, kind: cluster.kind, backend, rules });
+            let cluster = Cluster { name, kind: cluster.kind, backend, rules, pause: Default::default() };
+            cluster.obey(pause);
+            clusters.push(cluster);
         }
         // Only now, so that nothing starts against the rules.
         hub.listen(agents)?;
@@ -88,6 +91,8 @@ impl Service {
             logbook: Default::default(),
             tiers: Tiers::new(config.agents.unreachable_after.as_secs()),
             census: Default::default(),
+            alerts: super::alerts::Alerts::new(config),
+            diagnostics: super::diagnostics::Diagnostics::new(config),
             failures,
             looked_up,
             held_groups: Default::default(),

@@ -302,7 +302,7 @@ impl Store {
     }
 }
 
-fn job(row: &Row) -> Result<Job> {
+pub(super) fn job(row: &Row) -> Result<Job> {
     Ok(Job {
         key: row.get("key")?,
         owner_key: row.get("owner_key")?,

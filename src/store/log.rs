@@ -117,7 +117,9 @@ impl Store {
                     WHERE log_text MATCH ? AND log_text.rowid >= ? AND log_text.rowid <= ?";
                 newest(holding(sql!(statement, phrases, first, last).then(narrowing(filter))), "log_text.rowid")
             } else {
-                let found = sql!("WITH found AS MATERIALIZED (").then(holding(select("key", first)));
+                // A prepared plan takes any range of keys for narrow, and would walk all of it.
+                let statement = "WITH found AS MATERIALIZED (SELECT key FROM log WHERE key + 0 BETWEEN ? AND ?";
+                let found = holding(sql!(statement, first, last).then(narrowing(filter)));
                 let keys = newest(found.then(sql!(") SELECT * FROM log WHERE key IN (SELECT key FROM found")), "key");
                 keys.then(sql!(") ORDER BY key DESC"))
             };

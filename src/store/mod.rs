@@ -10,6 +10,8 @@ pub mod charges;
 pub mod credentials;
 mod database;
 mod favourites;
+mod findings;
+pub mod incidents;
 pub mod jobs;
 pub mod log;
 pub mod node_groups;
@@ -47,6 +49,8 @@ pub enum Topic {
     /// Whether a cluster's scheduler answers.
     Clusters,
     Log,
+    /// Incidents, findings, silences and notices.
+    Alerts,
 }
 
 #[derive(Debug, thiserror::Error)]

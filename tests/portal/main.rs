@@ -1,5 +1,6 @@
 //! Nodehouse as its users meet it: real processes, driven through the pages, the API and the command line.
 
+mod alerts;
 mod api;
 #[cfg(feature = "lab")]
 mod backends;
@@ -8,6 +9,8 @@ mod browser;
 mod charts;
 mod cli;
 mod crashes;
+#[cfg(feature = "lab")]
+mod diagnostics;
 mod files;
 mod harness;
 #[cfg(feature = "lab")]

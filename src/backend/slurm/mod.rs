@@ -9,6 +9,7 @@ mod ledger;
 mod node_commands;
 mod nodes;
 mod part;
+mod pause;
 mod poller;
 mod rows;
 mod script;
@@ -37,6 +38,7 @@ use crate::hub::{AgentEvent, Hub};
 use crate::link::worker::Run;
 use crate::model::cluster::{ClusterStatus, Feature, JobChoices, Privacy};
 use crate::model::job::Job;
+use crate::model::notice::Pause;
 use crate::model::person::AuditRecord;
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, NodeKey};
@@ -193,6 +195,10 @@ impl Backend for Slurm {
         let count = nodes.len();
         let verdicts = self.detached(async move |slurm| Ok(slurm.obey_for_nodes(nodes, command).await));
         Box::pin(async move { verdicts.await.unwrap_or_else(|error| vec![Err(error); count]) })
+    }
+
+    fn pause(&self, pause: Option<Pause>) -> Reply<'_, ()> {
+        self.detached(async |slurm| slurm.set_partitions(pause).await)
     }
 
     fn entrance<'a>(&'a self, job: &'a Job, node: Option<&'a str>) -> Reply<'a, Option<Entrance>> {

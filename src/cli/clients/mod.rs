@@ -1,13 +1,16 @@
 //! The commands for users and administrators. They are clients of the API, and can do nothing that it cannot.
 
+mod alert;
 mod api;
 mod check;
+mod diagnostics;
 mod group;
 mod help_desk;
 mod import;
 mod job;
 mod log;
 mod node;
+mod notice;
 mod output;
 mod report;
 mod screen;
@@ -41,6 +44,14 @@ pub enum Command {
     Group(Client<group::Command>),
     /// Search and follow the portal's log
     Logs(log::Options),
+    /// Look at incidents, and silence alerts
+    Alert(Client<alert::Command>),
+    /// Check the nodes and the head, and see what to do about a failure
+    Diagnostics(Client<diagnostics::Command>),
+    /// Tell everyone something, at sign-in and on dashboards
+    Notice(Client<notice::Command>),
+    /// List, pause and resume clusters
+    Cluster(InCluster<notice::ClusterCommand>),
     /// Manage your API tokens
     Token(Client<token::Command>),
     /// Show and change the site's settings
@@ -108,6 +119,10 @@ pub fn run(command: Command) -> Result<()> {
             Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Alert(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Diagnostics(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Notice(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Cluster(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Logs(it) => {
                 let session = whole_portal(it.json)?;
                 it.run(&session).await

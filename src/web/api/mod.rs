@@ -1,14 +1,17 @@
 //! The API. A handler's attribute declares its route and its part of the OpenAPI document at once.
 
+mod alerts;
 mod amendments;
 mod charts;
 mod commands;
+mod diagnostics;
 mod files;
 mod groups;
 mod help_desk;
 mod jobs;
 mod log;
 mod nodes;
+mod notices;
 mod output;
 mod own_account;
 mod people;
@@ -70,6 +73,9 @@ fn described_routes() -> OpenApiRouter<Portal> {
         output::routes(),
         nodes::routes(),
         log::routes(),
+        alerts::routes(),
+        diagnostics::routes(),
+        notices::routes(),
         files::routes(),
         shells::routes(),
     ];

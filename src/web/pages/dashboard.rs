@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::response::Redirect;
 use axum::routing::get;
 
+use super::alerts::Bulletin;
 use super::show::{Figure, JobSummary, Link, Moment, Tag};
 use super::viewer::Viewer;
 use crate::model::cluster::{Cluster, ClusterKind, Feature};
@@ -21,7 +22,6 @@ use crate::service::{Action, Result};
 use crate::web::Portal;
 
 const JOBS_SHOWN: u32 = 8;
-/// Of each kind of trouble.
 const TROUBLES_SHOWN: u32 = 3;
 
 pub fn routes() -> Router<Portal> {
@@ -32,10 +32,11 @@ pub fn routes() -> Router<Portal> {
 #[template(path = "dashboard.html")]
 struct Dashboard {
     viewer: Viewer,
+    bulletin: Bulletin,
     overview: Overview,
     /// In the order of the viewer's clusters.
     loads: Vec<Overview>,
-    /// Nodes that the viewer can do something about.
+    /// Nodes that wait for the viewer's approval. Silent ones are alerts.
     troubled: Vec<Node>,
     queue: Page<Job>,
     jobs: Page<Job>,
@@ -44,16 +45,9 @@ struct Dashboard {
 async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard> {
     let (service, caller) = (&portal.service, &viewer.caller);
     let mut troubled = Vec::<Node>::new();
-    for (needs, state, health) in [
-        (Action::TakeOffline, NodeState::Online, Health::Lost),
-        (Action::TakeOffline, NodeState::Online, Health::Unreachable),
-        (Action::TakeOffline, NodeState::Draining, Health::Unreachable),
-        (Action::ApproveNode, NodeState::Unapproved, Health::Ok),
-    ] {
-        if caller.may(needs) {
-            let filter = NodeFilter { state: Some(state), health: Some(health), ..Default::default() };
-            troubled.extend(service.nodes(caller, None, &filter, &Paging::first(TROUBLES_SHOWN)).await?.items);
-        }
+    if caller.may(Action::ApproveNode) {
+        let filter = NodeFilter { state: Some(NodeState::Unapproved), health: Some(Health::Ok), ..Default::default() };
+        troubled = service.nodes(caller, None, &filter, &Paging::first(TROUBLES_SHOWN)).await?.items;
     }
     let queued = JobFilter { state: Some(JobState::Queued), order: Some(Direction::Ascending), ..Default::default() };
     let own = JobFilter { owner: Some(caller.person.name.clone()), ..Default::default() };
@@ -62,6 +56,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
         loads.push(service.overview(caller, &cluster.name).await?);
     }
     Ok(Dashboard {
+        bulletin: Bulletin::of(service, caller).await?,
         overview: Overview::sum(loads.iter()),
         loads,
         troubled,

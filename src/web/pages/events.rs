@@ -41,6 +41,7 @@ struct Interest {
     job: Option<JobKey>,
     nodes: bool,
     log: bool,
+    alerts: bool,
     /// For what changes without a commit, such as an output file.
     seconds: bool,
 }
@@ -52,6 +53,7 @@ impl Interest {
             match (topic, topic.strip_prefix("job:").map(str::parse)) {
                 ("jobs", _) => interest.all_jobs = true,
                 ("nodes", _) => interest.nodes = true,
+                ("alerts", _) => interest.alerts = true,
                 ("log", _) => interest.log = true,
                 // Every stream tells of them.
                 ("clusters", _) => {}
@@ -69,6 +71,7 @@ impl Interest {
             Topic::Nodes => self.nodes,
             Topic::Clusters => true,
             Topic::Log => self.log,
+            Topic::Alerts => self.alerts,
         }
     }
 

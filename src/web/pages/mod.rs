@@ -1,9 +1,11 @@
 //! The pages. `docs/pages.md` says how one is put together.
 
 mod account;
+mod alerts;
 mod assets;
 mod charts;
 mod dashboard;
+mod diagnostics;
 mod events;
 mod files;
 mod form;
@@ -15,6 +17,7 @@ mod jobs;
 mod log;
 mod new_job;
 mod nodes;
+mod notices;
 mod recovery;
 mod reports;
 mod settings;
@@ -46,6 +49,9 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(job_commands::routes())
         .merge(jobs::routes())
         .merge(log::routes())
+        .merge(alerts::routes())
+        .merge(diagnostics::routes())
+        .merge(notices::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())
         .merge(recovery::routes())

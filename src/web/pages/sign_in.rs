@@ -11,8 +11,9 @@ use http::{HeaderMap, header};
 use serde::Deserialize;
 
 use super::form::Fields;
-use super::show::QrCode;
+use super::show::{Moment, QrCode};
 use crate::model::Invalid;
+use crate::model::notice::Notice;
 use crate::service::sign_in::{Callback, Enrolment, Progress, Ways};
 use crate::service::{Caller, Error, Result};
 use crate::web::request::{Peer, Query};
@@ -41,6 +42,8 @@ struct SignIn {
     refusal: String,
     #[serde(skip)]
     ways: Ways,
+    #[serde(skip)]
+    notices: Vec<Notice>,
 }
 
 #[derive(Template, WebTemplate)]
@@ -91,16 +94,24 @@ pub struct Outside {
 }
 
 async fn form(State(portal): State<Portal>, Query(page): Query<SignIn>) -> SignIn {
-    SignIn { ways: portal.service.ways_in(), ..page }
+    page.completed(&portal).await
+}
+
+impl SignIn {
+    async fn completed(self, portal: &Portal) -> Self {
+        let notices = portal.service.current_notices().await.unwrap_or_default();
+        Self { ways: portal.service.ways_in(), notices, ..self }
+    }
 }
 
 async fn sign_in(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Response {
     let (username, next) = (fields.text("username"), fields.text("next"));
     match portal.service.sign_in(&username, fields.exact("password"), None, peer.address).await {
         Ok(progress) => onward(progress, &peer, username, next),
-        Err(error) => {
-            refused(SignIn { next, username, refusal: error.to_string(), ways: portal.service.ways_in() }, error)
-        }
+        Err(error) => refused(
+            SignIn { next, username, refusal: error.to_string(), ..Default::default() }.completed(&portal).await,
+            error,
+        ),
     }
 }
 

@@ -51,7 +51,10 @@ const MENU: &[(&str, &[MenuEntry])] = &[
     (
         "Manage",
         &[
+            entry("Alerts", "/alerts", Action::ViewAlerts),
+            entry("Diagnostics", "/diagnostics", Action::ViewAlerts),
             entry("Logs", "/logs", Action::ReadAudit),
+            entry("Notices", "/notices", Action::PostNotice),
             entry("Users", "/users", Action::ViewPeople),
             entry("Groups", "/groups", Action::ViewPeople),
             entry("Settings", "/settings", Action::ChangeSettings),

@@ -5,3 +5,4 @@ pub mod lab;
 mod managing;
 mod seeing;
 mod usage;
+mod watching;
