@@ -299,6 +299,8 @@ CREATE TABLE allocations (
     node_key BIGINT NOT NULL,
     cores BIGINT NOT NULL,
     memory_mb BIGINT NOT NULL,
+    -- A bit for each of the node's GPUs.
+    gpus BIGINT NOT NULL,
     backend_state TEXT NOT NULL
 );
 CREATE INDEX allocations_by_node ON allocations (node_key);

@@ -4,6 +4,7 @@
 mod clients;
 mod directory;
 mod head;
+mod simulate;
 mod up;
 
 use std::io::IsTerminal;
@@ -30,6 +31,8 @@ enum Command {
     /// Check the head's settings for its directory; run it on the head
     #[command(subcommand)]
     Directory(directory::Command),
+    /// Replay a trace of jobs through the scheduler, and say how long they would have waited
+    Simulate(simulate::Options),
     #[command(flatten)]
     Client(clients::Command),
 }
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Agent(options) => logged(|| agent::run(options)),
         Command::AdminLink(options) => head::run(head::admin_link(options)),
         Command::Directory(command) => head::run(directory::run(command)),
+        Command::Simulate(options) => simulate::run(options),
         Command::Client(command) => clients::run(command),
     };
     match outcome {

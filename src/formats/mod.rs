@@ -2,3 +2,4 @@
 
 pub mod roster;
 pub mod sbatch;
+pub mod swf;

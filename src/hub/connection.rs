@@ -43,6 +43,13 @@ impl Link {
         }
     }
 
+    /// One that leads to no agent, but to the receiver.
+    #[cfg(test)]
+    pub fn detached() -> (Self, mpsc::Receiver<ToAgent>) {
+        let (outbox, inbox) = mpsc::channel(1000);
+        (Self { outbox, ended: CancellationToken::new() }, inbox)
+    }
+
     pub fn hang_up(&self) {
         self.ended.cancel();
     }

@@ -233,6 +233,8 @@ words! {
         Started = "started",
         RunFailed = "run_failed",
         NodeLost = "node_lost",
+        Preempted = "preempted",
+        Resumed = "resumed",
         Stopping = "stopping",
         Requeued = "requeued",
         Changed = "changed",

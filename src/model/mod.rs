@@ -32,6 +32,7 @@ pub mod shell;
 pub mod spec;
 pub mod ssh_key;
 pub mod sweep;
+pub mod trace;
 pub mod units;
 
 /// Declares an internal key. Keys are never reused.

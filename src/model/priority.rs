@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const NAMES: [&str; 5] = ["lowest", "below_normal", "normal", "above_normal", "highest"];
 
 /// `lowest`, `below_normal`, `normal`, `above_normal` or `highest`, or a number from 0 to 4000.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "serde_json::Value", into = "String")]
 #[schema(value_type = String, example = "normal")]
 pub struct Priority(u16);

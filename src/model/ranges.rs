@@ -61,6 +61,13 @@ impl RangeSet {
         Some(taken)
     }
 
+    /// Its members that lie in `span`.
+    pub fn within(&self, span: Range<u32>) -> Self {
+        let mut set = Self::default();
+        set.extend(self.ranges().map(|range| range.start.max(span.start)..range.end.min(span.end)));
+        set
+    }
+
     /// How many members lie in `span`.
     pub fn count_in(&self, span: Range<u32>) -> u32 {
         let overlapping = self.ranges.range(..span.end).rev().take_while(|(_, to)| **to > span.start);

@@ -59,6 +59,17 @@ pub fn value_among(ranges: &[Sweep], mut subtask: u32) -> Option<i64> {
     Some(last.value(subtask))
 }
 
+/// The inverse of [`value_among`].
+pub fn subtask_among(ranges: &[Sweep], value: i64) -> Option<u32> {
+    let mut before = 0;
+    ranges.iter().find_map(|range| {
+        let steps = u32::try_from(value.checked_sub(range.start.into())? / i64::from(range.step.max(1))).ok();
+        let found = steps.filter(|steps| *steps < range.steps() && range.value(steps + 1) == value);
+        before += range.steps();
+        found.map(|steps| before - range.steps() + steps + 1)
+    })
+}
+
 /// One range that covers them all.
 pub fn span(ranges: &[Sweep]) -> Option<Sweep> {
     ranges.iter().copied().reduce(|all, it| Sweep { start: all.start.min(it.start), end: all.end.max(it.end), step: 1 })

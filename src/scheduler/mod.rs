@@ -1,241 +1,270 @@
 //! The planner decides who gets which part of which node. It has no clock and does no I/O.
 //!
-//! Jobs are served by priority, then by arrival. A job that must wait keeps later ones off the nodes
-//! where it could grow, so nothing starves; nodes that are of no use to it stay open to them.
+//! [`Planner::dispatch`] serves the queue in order, and does work in proportion to what has changed. It leaves alone
+//! every class of node that a waiting job could use. [`Planner::review`] looks at everything: it ranks the queue anew,
+//! fills gaps, pre-empts, and says why each job waits. `docs/scheduling.md` has the rules.
 
+mod ask;
+mod calendar;
+mod claims;
+mod demand;
+mod forecast;
+mod gather;
+mod history;
+mod limits;
+mod meters;
+mod nodes;
+mod pass;
+mod preemption;
+mod queue;
 mod reason;
-mod shapes;
+mod share;
+pub mod simulator;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::mem::take;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
+use self::calendar::Calendar;
+pub use self::demand::{Demand, Holding, Shape, Terms, Want, milliseconds};
+use self::history::History;
+pub use self::meters::{Meter, Tenant};
+use self::meters::{Meters, Taking};
+use self::nodes::Nodes;
+pub use self::nodes::{Availability, Build, Offer};
+use self::pass::Pass;
+use self::queue::{LineId, Queue};
 pub use self::reason::{Misfit, WaitReason};
-pub use self::shapes::{Availability, Demand, Holding, Offer, Size, Want};
-use crate::model::priority::Priority;
+pub use self::share::Share;
+use crate::model::policy::Rules;
 use crate::model::{JobKey, NodeKey};
 
-/// Room for `slots` runs of a task at a time.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Placement {
-    pub job: JobKey,
-    pub task: u32,
+/// Milliseconds: since 1970, or a length.
+pub type Time = i64;
+pub const NEVER: Time = Time::MAX;
+
+/// What a run has of one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Part {
     pub node: NodeKey,
-    pub slots: u32,
-    /// Of each slot.
-    pub size: Size,
+    pub share: Share,
+    pub units: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// The job holds this whether or not it runs anything there: as part of its minimum, or to have the node alone.
+    Keep { node: NodeKey, share: Share, is_minimum: bool },
+    /// A slot for runs of a task, one at a time. They start on the first part.
+    Run { task: u32, parts: Vec<Part> },
+    /// It has back what it lent.
+    Resume,
+    /// Its place on this node is needed for another job. Nothing changes until the planner is told so.
+    GiveWay { node: NodeKey, to: JobKey },
 }
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub placements: Vec<Placement>,
-    /// Only those that changed.
+    pub steps: Vec<(JobKey, Step)>,
+    /// Only those that changed. A later one for the same job counts.
     pub reasons: Vec<(JobKey, WaitReason)>,
 }
 
-type Rank = (Reverse<Priority>, JobKey);
-
-struct Waiting {
+#[derive(Clone, Default)]
+struct Entry {
     demand: Demand,
+    nodes: BTreeSet<NodeKey>,
+    /// Those of `nodes` where it has idle room.
+    idle_on: BTreeSet<NodeKey>,
+    units: u32,
+    busy_cores: u64,
+    taking: Taking,
+    line: Option<LineId>,
     reason: Option<WaitReason>,
 }
 
 #[derive(Default)]
 pub struct Planner {
-    offers: BTreeMap<NodeKey, Offer>,
-    used: HashMap<NodeKey, Size>,
-    holdings: BTreeMap<(JobKey, NodeKey), Holding>,
-    waiting: HashMap<JobKey, Waiting>,
-    /// The waiting jobs that some available node could hold.
-    queue: BTreeSet<Rank>,
-    /// Jobs that may have to enter or leave the queue.
-    unsorted: BTreeSet<JobKey>,
-    /// Those that the last plan reached. All others in the queue wait behind them.
-    front: BTreeSet<JobKey>,
-    has_news: bool,
+    rules: Arc<Rules>,
+    calendar: Calendar,
+    history: History,
+    nodes: Nodes,
+    meters: Meters,
+    jobs: HashMap<JobKey, Entry>,
+    queue: Queue,
+    unfiled: BTreeSet<JobKey>,
+    unranked: BTreeSet<LineId>,
+    /// Holdings with idle room that is theirs only in their turn.
+    lingering: BTreeSet<(JobKey, NodeKey)>,
+    /// Those that the last review gave a reason of their own. All others in the queue wait behind them.
+    explained: BTreeSet<JobKey>,
+    have_nodes_changed: bool,
+    needs_dispatch: bool,
+    needs_review: bool,
 }
 
 impl Planner {
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn set_rules(&mut self, rules: Arc<Rules>) {
+        (self.calendar, self.rules) = (Calendar::of(&rules.reservations), rules);
+        self.note_news();
+    }
+
     /// None for a node that runs no jobs at all.
     pub fn set_offer(&mut self, node: NodeKey, offer: Option<Offer>) {
-        let former = match offer {
-            Some(offer) => self.offers.insert(node, offer),
-            None => self.offers.remove(&node),
-        };
-        let current = self.offers.get(&node);
-        self.has_news |= former.as_ref() != current;
-        if former.as_ref().map(Offer::lasting) != current.map(Offer::lasting) {
-            self.unsorted.extend(self.waiting.keys());
+        let (has_changed, is_lasting) = self.nodes.set_offer(node, offer);
+        self.have_nodes_changed |= is_lasting;
+        if has_changed {
+            self.note_news();
         }
     }
 
-    /// A demand with no wants takes the job out of the queue.
+    /// A job's user, project and licences never change.
     pub fn set_demand(&mut self, job: JobKey, demand: Demand) {
-        let former = self.waiting.remove(&job);
-        self.has_news |= former.as_ref().map_or(!demand.wants.is_empty(), |former| former.demand != demand);
-        former.iter().for_each(|former| _ = self.queue.remove(&(Reverse(former.demand.priority), job)));
-        if !demand.wants.is_empty() {
-            self.waiting.insert(job, Waiting { demand, reason: former.and_then(|former| former.reason) });
-            self.unsorted.insert(job);
+        let entry = self.jobs.entry(job).or_default();
+        if entry.demand != demand {
+            entry.reason.take_if(|_| !demand.is_waiting());
+            entry.demand = demand;
+            self.count(job, |_| {});
         }
     }
 
-    pub fn set_holding(&mut self, job: JobKey, node: NodeKey, holding: Holding) {
-        let former = if holding == Holding::default() {
-            self.holdings.remove(&(job, node))
-        } else {
-            self.holdings.insert((job, node), holding)
-        };
-        let former = former.unwrap_or_default();
-        let used = self.used.entry(node).or_default();
-        *used = *used + holding.total() - former.total();
-        self.has_news |= former != holding;
+    /// The job's demand must have been set.
+    pub fn set_holding(&mut self, job: JobKey, node: NodeKey, holding: Option<Holding>) {
+        let former = self.nodes.set_holding(node, job, holding);
+        if former == holding {
+            return;
+        }
+        let (before, after) = (former.unwrap_or_default(), holding.unwrap_or_default());
+        set_member(&mut self.lingering, (job, node), !after.idle.is_empty() && !after.keeps);
+        self.count(job, |entry| {
+            let replace = |sum: &mut u64, figure: fn(&Holding) -> u32| {
+                *sum = *sum + u64::from(figure(&after)) - u64::from(figure(&before));
+            };
+            replace(&mut entry.busy_cores, |it| it.busy.cores.count());
+            replace(&mut entry.taking.cores, |it| it.total().cores.count());
+            replace(&mut entry.taking.gpus, |it| it.total().gpus.count());
+            entry.units = entry.units + after.units - before.units;
+            set_member(&mut entry.nodes, node, holding.is_some());
+            set_member(&mut entry.idle_on, node, !after.idle.is_empty());
+        });
     }
 
-    /// Why one of these wants would not fit even if every node were idle and online.
+    /// Forgets a job, and frees what it holds.
+    pub fn remove(&mut self, job: JobKey) {
+        for node in self.jobs.get(&job).map(|entry| entry.nodes.clone()).unwrap_or_default() {
+            self.set_holding(job, node, None);
+        }
+        let Some(entry) = self.jobs.remove(&job) else { return };
+        self.meters.replace(&entry.demand.terms, entry.taking, Taking::default());
+        entry.line.into_iter().for_each(|line| self.unfile(job, line));
+        self.note_news();
+    }
+
+    /// Learns from a job that has run to its end.
+    pub fn note_run(&mut self, user: &Arc<str>, took: Time, limit: Option<Time>) {
+        self.history.note_run(user, took, limit);
+    }
+
+    /// Counts use towards fair share.
+    pub fn charge(&mut self, terms: &Terms, core_ms: u64, at: Time) {
+        self.history.charge(terms, core_ms, at, &self.rules);
+    }
+
+    pub fn in_use(&self, meter: &Meter) -> u64 {
+        self.meters.get(meter)
+    }
+
+    /// Why one of these wants could not be met even if every node were idle and online, and nothing else ran.
     pub fn misfit<'a>(&self, demand: &'a Demand) -> Option<(&'a Want, Misfit)> {
-        demand.wants.iter().find_map(|want| Some((want, Misfit::of(demand, want, self.offers.values())?)))
+        let misfit = |want: &Want| {
+            let over_limit = || self.over_limit(&demand.terms, &want.shape);
+            Misfit::of(&self.nodes, &demand.terms, &want.shape, true).or_else(over_limit)
+        };
+        let unlike = demand.wants.chunk_by(|one, other| one.shape == other.shape).map(|like| &like[0]);
+        unlike.into_iter().find_map(|want| Some((want, misfit(want)?)))
     }
 
-    /// The placements count as held from now on.
-    pub fn plan(&mut self) -> Plan {
+    /// Time alone changes ranks, and opens and closes reservations.
+    pub fn note_time(&mut self) {
+        self.needs_review |= !self.queue.lines.is_empty();
+    }
+
+    pub fn needs_review(&self) -> bool {
+        self.needs_review
+    }
+
+    /// What a review costs, in steps of well under a microsecond.
+    pub fn size(&self) -> usize {
+        self.nodes.size() + self.queue.lines.len()
+    }
+
+    /// Its steps count as taken from now on, and the wants that they meet as gone.
+    pub fn dispatch(&mut self, now: Time) -> Plan {
         let mut plan = Plan::default();
-        if !take(&mut self.has_news) {
-            return plan;
-        }
-        let mut unreached = take(&mut self.front);
-        for job in take(&mut self.unsorted) {
-            self.sort(job, &mut plan);
-            unreached.insert(job);
-        }
-        let available = self.offers.iter().filter(|(_, offer)| offer.availability != Availability::Closed);
-        let mut open: BTreeSet<NodeKey> = available.map(|(node, _)| *node).collect();
-        // Spares a look at each node for the many jobs that wait for the same busy group.
-        let mut shut_groups = HashSet::new();
-        let mut next = self.queue.first().copied();
-        while let Some(rank @ (_, job)) = next.filter(|_| !open.is_empty()) {
-            let demand = &self.waiting[&job].demand;
-            if !shut_groups.contains(&demand.groups) {
-                if open.iter().any(|node| self.offers[node].is_in(&demand.groups)) {
-                    self.serve(job, &mut open, &mut plan);
-                    self.front.insert(job);
-                    unreached.remove(&job);
-                } else {
-                    shut_groups.insert(demand.groups.clone());
-                }
-            }
-            next = self.queue.range((Excluded(rank), Unbounded)).next().copied();
-        }
-        for job in unreached {
-            if self.waiting.get(&job).is_some_and(|it| self.queue.contains(&(Reverse(it.demand.priority), job))) {
-                self.give_reason(job, WaitReason::Behind, &mut plan);
-            }
+        if self.needs_dispatch {
+            self.prepare(now, &mut plan);
+            self.walk(Pass::quick(now, &self.nodes), &mut plan);
         }
         plan
     }
 
-    /// Puts a job in the queue, or sets it aside until the nodes change.
-    fn sort(&mut self, job: JobKey, plan: &mut Plan) {
-        let Some(Waiting { demand, .. }) = self.waiting.get(&job) else { return };
-        let rank = (Reverse(demand.priority), job);
-        let mut available = self.offers.values().filter(|offer| offer.availability != Availability::Closed);
-        if available.any(|offer| demand.wants.iter().any(|want| offer.slot_for(demand, want).is_some())) {
-            self.queue.insert(rank);
-        } else {
-            let reason = self.misfit(demand).map_or(WaitReason::NodesUnavailable, |(_, it)| WaitReason::Misfit(it));
-            self.queue.remove(&rank);
-            self.give_reason(job, reason, plan);
-        }
-    }
-
-    /// Gives a job what it can have of the `open` nodes, and takes from them those that it waits for.
-    fn serve(&mut self, job: JobKey, open: &mut BTreeSet<NodeKey>, plan: &mut Plan) {
-        let Some(mut waiting) = self.waiting.remove(&job) else { return };
-        let holdings = self.holdings.range((job, NodeKey(i64::MIN))..=(job, NodeKey(i64::MAX)));
-        let busy_cores = holdings.map(|(_, holding)| holding.busy.cores).sum();
-        let mut allowance = waiting.demand.max_cores.unwrap_or(u32::MAX).saturating_sub(busy_cores);
-        for index in 0..waiting.demand.wants.len() {
-            let want = waiting.demand.wants[index];
-            let mut most = want.runs.min(allowance / want.cores);
-            for (node, size, room) in self.candidates(job, &waiting.demand, &want, open) {
-                let slots = room.min(most);
-                if slots == 0 {
-                    break;
-                }
-                let busy = self.holding(job, node).busy + size * slots;
-                self.set_holding(job, node, Holding { busy, idle: Size::default() });
-                plan.placements.push(Placement { job, task: want.task, node, slots, size });
-                (most, allowance) = (most - slots, allowance - slots * want.cores);
-                waiting.demand.wants[index].runs -= slots;
+    /// Does all that a dispatch does, too.
+    pub fn review(&mut self, now: Time) -> Plan {
+        let mut plan = Plan::default();
+        self.prepare(now, &mut plan);
+        self.rank_all(now, &mut plan);
+        self.walk(Pass::quick(now, &self.nodes), &mut plan);
+        let unreached = take(&mut self.explained);
+        self.walk(Pass::thorough(now, &self.nodes, &self.rules), &mut plan);
+        for job in &unreached - &self.explained {
+            let is_set_aside = |it: &WaitReason| matches!(it, WaitReason::Misfit(_) | WaitReason::NodesUnavailable);
+            if self.jobs.get(&job).and_then(|entry| entry.reason.as_ref()).is_some_and(|it| !is_set_aside(it)) {
+                self.give_reason(job, WaitReason::Behind, &mut plan);
             }
         }
+        self.needs_review = false;
+        plan
+    }
 
-        let demand = &waiting.demand;
-        let mut reason = WaitReason::Behind;
-        for want in demand.wants.iter().filter(|want| want.runs > 0) {
-            if want.cores > allowance {
-                reason = WaitReason::OwnLimit;
-                continue;
-            }
-            open.retain(|&node| {
-                let (offer, busy) = (&self.offers[&node], self.holding(job, node).busy);
-                let Some(size) = self.slot_on(node, demand, want) else { return true };
-                if self.free_for(job, node).slots_of(size) > 0 {
-                    reason = WaitReason::Reconnecting;
-                } else if reason != WaitReason::Reconnecting {
-                    reason = WaitReason::Room { cores: want.cores, memory_mb: want.memory_mb };
-                }
-                // What its own runs leave of a node may be too little for another, and is then for later jobs.
-                (offer.size - busy).slots_of(size) == 0
-            });
+    fn prepare(&mut self, now: Time, plan: &mut Plan) {
+        for job in Vec::from_iter(self.unfiled.iter().copied()) {
+            self.use_what_it_keeps(job, now, plan);
         }
-        self.waiting.insert(job, waiting);
-        self.give_reason(job, reason, plan);
+        self.file(plan);
+        take(&mut self.unranked).into_iter().for_each(|line| self.rank_line(line));
     }
 
-    /// Where runs could start now, and how many: first where the job's keeper idles, then on the fullest
-    /// nodes, so that whole ones stay free.
-    fn candidates(
-        &self,
-        job: JobKey,
-        demand: &Demand,
-        want: &Want,
-        open: &BTreeSet<NodeKey>,
-    ) -> Vec<(NodeKey, Size, u32)> {
-        let candidate = |&node: &NodeKey| {
-            let is_ready = self.offers[&node].availability == Availability::Ready;
-            let size = self.slot_on(node, demand, want).filter(|_| is_ready)?;
-            Some((node, size, self.free_for(job, node).slots_of(size))).filter(|(.., room)| *room > 0)
-        };
-        let mut candidates: Vec<_> = open.iter().filter_map(candidate).collect();
-        candidates.sort_by_cached_key(|&(node, _, room)| (self.holding(job, node).idle.cores == 0, room));
-        candidates
+    /// Changes a job's entry, and with it the meters.
+    fn count(&mut self, job: JobKey, change: impl FnOnce(&mut Entry)) {
+        let entry = self.jobs.get_mut(&job).expect("its demand was set");
+        let before = entry.taking;
+        change(entry);
+        (entry.taking.is_running, entry.taking.has_licenses) =
+            (entry.demand.started.is_some(), !entry.nodes.is_empty());
+        self.meters.replace(&entry.demand.terms, before, entry.taking);
+        self.unfiled.insert(job);
+        self.note_news();
     }
 
-    fn slot_on(&self, node: NodeKey, demand: &Demand, want: &Want) -> Option<Size> {
-        let is_better = |(other, offer): (&NodeKey, &Offer)| {
-            let is_available = offer.availability != Availability::Closed;
-            is_available && !demand.shunned.contains(other) && offer.slot_for(demand, want).is_some()
-        };
-        let is_shunned = demand.shunned.contains(&node) && self.offers.iter().any(is_better);
-        self.offers[&node].slot_for(demand, want).filter(|_| !is_shunned)
-    }
-
-    fn holding(&self, job: JobKey, node: NodeKey) -> Holding {
-        self.holdings.get(&(job, node)).copied().unwrap_or_default()
-    }
-
-    fn free_for(&self, job: JobKey, node: NodeKey) -> Size {
-        self.offers[&node].size - (self.used.get(&node).copied().unwrap_or_default() - self.holding(job, node).idle)
+    fn note_news(&mut self) {
+        (self.needs_dispatch, self.needs_review) = (true, true);
     }
 
     fn give_reason(&mut self, job: JobKey, reason: WaitReason, plan: &mut Plan) {
-        if let Some(waiting) = self.waiting.get_mut(&job).filter(|waiting| waiting.reason.as_ref() != Some(&reason)) {
-            waiting.reason = Some(reason.clone());
+        if let Some(entry) = self.jobs.get_mut(&job).filter(|entry| entry.reason.as_ref() != Some(&reason)) {
+            entry.reason = Some(reason.clone());
             plan.reasons.push((job, reason));
         }
     }
+}
+
+fn set_member<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
+    _ = if is_in { set.insert(member) } else { set.remove(&member) };
 }

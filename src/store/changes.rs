@@ -25,6 +25,8 @@ use crate::model::{AllocationKey, GrantKey, JobKey, NodeKey};
 pub struct Changes {
     /// Each of these is in `jobs` too.
     pub submitted: BTreeMap<JobKey, Submitted>,
+    /// The descriptions of jobs that were changed after their submission.
+    pub specs: BTreeMap<JobKey, Arc<JobSpec>>,
     /// With their backend's own state.
     pub jobs: Vec<(Job, String)>,
     /// When some of their new usage was.
@@ -37,6 +39,8 @@ pub struct Changes {
     pub tasks: Vec<TaskProgress>,
     /// Jobs whose failed and canceled attempts count no longer. Applied before `attempts`.
     pub requeued: Vec<JobKey>,
+    /// Likewise for the failed attempts alone.
+    pub failures_rerun: Vec<JobKey>,
     /// Likewise for all attempts of some subtasks of a task.
     pub superseded: Vec<(JobKey, u32, Range<u32>)>,
     pub attempts: BTreeMap<(JobKey, GrantKey, u32), Attempt>,
@@ -87,6 +91,8 @@ pub struct Holding {
     pub node: NodeKey,
     pub cores: u32,
     pub memory_mb: u64,
+    /// A bit for each of the node's GPUs.
+    pub gpus: i64,
     pub backend_state: String,
 }
 
@@ -151,6 +157,9 @@ impl Write<'_> {
 
         let specs = changes.submitted.iter().map(|(key, new)| values![key, json(&new.spec)]).collect();
         sql::insert(&mut self.tx, "job_specs", specs, "").await?;
+        for (key, spec) in &changes.specs {
+            sql!("UPDATE job_specs SET json = ? WHERE job_key = ?", json(spec), key).run(&mut self.tx).await?;
+        }
         let new_jobs = changes.jobs.iter().map(|(job, _)| job).filter(|job| changes.submitted.contains_key(&job.key));
         let newest = new_jobs.max_by_key(|job| job.id).map(|job| values![job.cluster, job.id]);
         sql::insert(&mut self.tx, "clusters", Vec::from_iter(newest), &overwriting("name", "last_job_id")).await?;
@@ -191,6 +200,11 @@ impl Write<'_> {
                 "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND state <> 'finished' AND state <> 'running'";
             sql!(statement, job).run(&mut self.tx).await?;
         }
+        for job in &changes.failures_rerun {
+            let statement =
+                "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND state <> 'finished' AND state = 'failed'";
+            sql!(statement, job).run(&mut self.tx).await?;
+        }
         for (job, task, subtasks) in &changes.superseded {
             let statement =
                 "UPDATE attempts SET superseded = 1 WHERE job_key = ? AND task = ? AND subtask >= ? AND subtask < ?";
@@ -216,9 +230,10 @@ impl Write<'_> {
         let Changes { holdings, released, nodes, removed_nodes, .. } = changes;
         let rows = holdings
             .iter()
-            .map(|it| values![it.key, it.job, it.node, it.cores, it.memory_mb, it.backend_state])
+            .map(|it| values![it.key, it.job, it.node, it.cores, it.memory_mb, it.gpus, it.backend_state])
             .collect();
-        sql::insert(&mut self.tx, "allocations", rows, &overwriting("key", "cores, memory_mb, backend_state")).await?;
+        sql::insert(&mut self.tx, "allocations", rows, &overwriting("key", "cores, memory_mb, gpus, backend_state"))
+            .await?;
         for key in released {
             sql!("DELETE FROM allocations WHERE key = ?", key).run(&mut self.tx).await?;
         }

@@ -1,6 +1,7 @@
 //! Reading jobs, their tasks and their history. Backends write them through [`super::changes`].
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
@@ -67,6 +68,19 @@ pub struct StoredJob {
     pub spec: JobSpec,
     pub tasks: Vec<TaskProgress>,
     pub backend_state: String,
+}
+
+/// What a scheduler learns from a job that has run.
+pub struct PastJob {
+    /// In lower case.
+    pub user: String,
+    pub project: String,
+    pub core_ms: u64,
+    pub time_limit_seconds: Option<u64>,
+    /// Its end, or else its start.
+    pub last_at: Timestamp,
+    /// None unless it has run to its end.
+    pub took_ms: Option<i64>,
 }
 
 /// What someone may see: their own jobs, and all jobs of some clusters.
@@ -228,6 +242,25 @@ impl Store {
             .await
     }
 
+    /// Those of the newest jobs that have started, newest first.
+    pub async fn past_jobs(&self, cluster: &str, count: u32) -> Result<Vec<PastJob>> {
+        let statement =
+            "SELECT lower_owner, project, core_ms, time_limit_seconds, COALESCE(ended_at, started_at) AS last_at,
+            CASE WHEN state <> 'canceled' THEN ended_at - started_at END AS took_ms
+            FROM jobs WHERE cluster = ? AND started_at IS NOT NULL ORDER BY key DESC LIMIT ?";
+        let past = |row: &Row| {
+            Ok(PastJob {
+                user: row.get("lower_owner")?,
+                project: row.get("project")?,
+                core_ms: row.get("core_ms")?,
+                time_limit_seconds: row.get("time_limit_seconds")?,
+                last_at: row.get("last_at")?,
+                took_ms: row.get("took_ms")?,
+            })
+        };
+        sql!(statement, cluster, count).all(self.readers(), past).await
+    }
+
     pub async fn active_jobs(&self, cluster: &str) -> Result<Vec<StoredJob>> {
         self.stored_jobs(&format!("cluster || '' = ? AND {ACTIVE}"), cluster).await
     }
@@ -294,6 +327,7 @@ impl Store {
                 node: row.get("node_key")?,
                 cores: row.get("cores")?,
                 memory_mb: row.get("memory_mb")?,
+                gpus: row.get("gpus")?,
                 backend_state: row.get("backend_state")?,
             })
         };

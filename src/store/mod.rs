@@ -26,7 +26,7 @@ pub mod samples;
 mod shells;
 mod sql;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};

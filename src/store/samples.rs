@@ -246,7 +246,7 @@ impl Store {
     pub async fn holders(&self, cluster: &str) -> Result<Vec<Holder>> {
         // Left to itself, SQLite would walk the cluster's whole history.
         let statement =
-            "SELECT a.key, a.job_key, a.node_key, a.cores, a.memory_mb, 0 AS gpus, j.started_at, j.cpu_ms, j.core_ms
+            "SELECT a.key, a.job_key, a.node_key, a.cores, a.memory_mb, a.gpus, j.started_at, j.cpu_ms, j.core_ms
             FROM allocations a CROSS JOIN jobs j WHERE j.key = a.job_key AND j.cluster = ?";
         let mut holders = HashMap::new();
         for row in sql!(statement, cluster).rows(self.readers()).await? {

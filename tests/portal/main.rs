@@ -24,6 +24,7 @@ mod queue;
 mod readings;
 mod roles;
 mod running;
+mod scheduling;
 mod scripts;
 mod shells;
 mod sign_in;

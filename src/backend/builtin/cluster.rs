@@ -8,20 +8,29 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::allocation::Allocation;
 use super::job::{ActiveJob, Stop};
 use super::nodes::Member;
+use super::standing::Orders;
 use crate::hub::Link;
 use crate::link::control::ToAgent;
+use crate::model::cluster::ClusterStatus;
+use crate::model::job::JobState;
 use crate::model::settings::Settings;
-use crate::model::{AllocationKey, JobKey, NodeKey, PersonKey};
-use crate::scheduler::Planner;
+use crate::model::{AllocationKey, JobKey, NodeKey};
+use crate::scheduler::{Demand, Planner, Tenant};
 use crate::store::Store;
 use crate::store::changes::Changes;
+use crate::store::jobs::PastJob;
+use crate::store::node_groups::HourlyRates;
 
 const HEARTBEATS_UNTIL_UNREACHABLE: u32 = 6;
 const TICKS_PER_HEARTBEAT: u32 = 5;
+/// What fair share and the prediction of run times know after a restart.
+const PAST_JOBS: u32 = 50_000;
+const RATES_AGE: Duration = Duration::from_millis(250);
 
 /// What outlasts a rebuilding of the queue.
 #[derive(Clone)]
@@ -29,6 +38,8 @@ pub struct Site {
     pub name: String,
     pub store: Arc<Store>,
     pub settings: watch::Receiver<Settings>,
+    pub orders: watch::Receiver<Orders>,
+    pub status: watch::Sender<ClusterStatus>,
     pub unreachable_after: Duration,
     pub lost_after: Duration,
 }
@@ -64,7 +75,7 @@ pub struct Batch {
     pub answers: Vec<Box<dyn FnOnce() + Send + Sync>>,
 }
 
-/// One person's jobs that have not ended.
+/// One user's or project's jobs that have not ended.
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub jobs: usize,
@@ -77,9 +88,21 @@ pub struct Cluster {
     pub jobs: HashMap<JobKey, ActiveJob>,
     pub allocations: HashMap<AllocationKey, Allocation>,
     pub members: HashMap<NodeKey, Member>,
-    pub loads: HashMap<Option<PersonKey>, Load>,
-    /// An entry may outlive its job's deadline, and is checked when it falls due.
-    pub deadlines: BTreeSet<(Timestamp, JobKey)>,
+    loads: HashMap<Tenant, Load>,
+    /// When time alone changes a job.
+    pub alarms: BTreeSet<(Timestamp, JobKey)>,
+    /// Pairs of a job and one that waits for it.
+    pub dependents: BTreeSet<(JobKey, JobKey)>,
+    /// Newest first, until the planner has learned from them.
+    pub past: Vec<PastJob>,
+    pub pause: Option<String>,
+    pub rates: HourlyRates,
+    rates_read_at: Instant,
+    pub next_review: Instant,
+    pub is_review_due: bool,
+    /// Those that the last forecast gave a place.
+    pub forecast_jobs: Vec<JobKey>,
+    pub has_forecast_aged: bool,
     pub last_job_id: i64,
     pub batch: Batch,
     /// New readings, which are not worth a commit each.
@@ -89,7 +112,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn load(site: Site) -> Result<Self> {
+    pub async fn load(mut site: Site) -> Result<Self> {
+        site.orders.mark_changed();
         let (store, name) = (site.store.clone(), site.name.clone());
         let mut cluster = Self {
             site,
@@ -98,7 +122,16 @@ impl Cluster {
             allocations: HashMap::new(),
             members: HashMap::new(),
             loads: HashMap::new(),
-            deadlines: BTreeSet::new(),
+            alarms: BTreeSet::new(),
+            dependents: BTreeSet::new(),
+            past: store.past_jobs(&name, PAST_JOBS).await?,
+            pause: None,
+            rates: store.hourly_rates(&name).await?,
+            rates_read_at: Instant::now(),
+            next_review: Instant::now(),
+            is_review_due: true,
+            forecast_jobs: Vec::new(),
+            has_forecast_aged: true,
             last_job_id: store.last_job_id(&name).await?,
             batch: Batch::default(),
             measured: Touched::default(),
@@ -112,8 +145,12 @@ impl Cluster {
         for holding in store.holdings(&name).await? {
             let allocation = Allocation::restore(&holding)?;
             let job = cluster.job(allocation.job);
-            allocation.grants.values().for_each(|grant| job.task(grant.task).pending.remove(grant.left.clone()));
+            allocation.grants.values().for_each(|grant| job.task(grant.seat.task).pending.remove(grant.left.clone()));
             cluster.add_allocation(holding.key, allocation);
+        }
+        for key in Vec::from_iter(cluster.jobs.keys().copied()) {
+            cluster.refresh_awaited(key).await?;
+            cluster.forecast_jobs.extend(cluster.jobs[&key].job.facts.position.map(|_| key));
         }
         Ok(cluster)
     }
@@ -126,11 +163,42 @@ impl Cluster {
     }
 
     pub fn add_job(&mut self, job: ActiveJob) {
-        let (key, load) = (job.job.key, self.loads.entry(job.job.owner_key).or_default());
-        *load = Load { jobs: load.jobs + 1, bytes: load.bytes + job.weight };
-        self.deadlines.extend(job.deadline().map(|deadline| (deadline, key)));
+        let key = job.job.key;
+        self.dependents.extend(job.memo.awaited.iter().map(|parent| (parent.key, key)));
+        // A job's holdings can be told to the planner only once it knows the job.
+        self.planner.set_demand(key, Demand { terms: job.terms.clone(), ..Demand::default() });
         self.jobs.insert(key, job);
+        self.count_load(key, true);
         self.batch.touched.jobs.insert(key);
+    }
+
+    fn remove_job(&mut self, key: JobKey) {
+        self.count_load(key, false);
+        self.planner.remove(key);
+        let ActiveJob { job, memo, terms, alarm, .. } = self.jobs.remove(&key).expect("it is active");
+        alarm.inspect(|alarm| _ = self.alarms.remove(&(*alarm, key)));
+        memo.awaited.iter().for_each(|parent| _ = self.dependents.remove(&(parent.key, key)));
+        if let Some((start, end)) = job.started_at.zip(job.ended_at).filter(|_| job.state != JobState::Canceled) {
+            let took = end.as_millisecond() - start.as_millisecond() - memo.suspended_ms;
+            self.planner.note_run(&terms.user, took.max(0), terms.time_limit);
+        }
+    }
+
+    pub fn load_of(&self, tenant: &Tenant) -> Load {
+        self.loads.get(tenant).copied().unwrap_or_default()
+    }
+
+    /// Adds a job to the loads of its user and project, or takes it off.
+    pub fn count_load(&mut self, key: JobKey, is_added: bool) {
+        let job = &self.jobs[&key];
+        for tenant in Tenant::all(&job.terms) {
+            let (Load { jobs, bytes }, weight) = (self.load_of(&tenant), job.weight);
+            match is_added {
+                true => self.loads.insert(tenant, Load { jobs: jobs + 1, bytes: bytes + weight }),
+                false if jobs > 1 => self.loads.insert(tenant, Load { jobs: jobs - 1, bytes: bytes - weight }),
+                false => self.loads.remove(&tenant),
+            };
+        }
     }
 
     pub fn add_allocation(&mut self, key: AllocationKey, allocation: Allocation) {
@@ -167,13 +235,17 @@ impl Cluster {
 
     pub fn tick(&mut self) {
         let now = Timestamp::now();
-        while let Some(&(_, job)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
-            self.deadlines.pop_first();
+        while let Some(&(_, job)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
+            self.alarms.pop_first();
+            self.batch.touched.jobs.insert(job);
             self.enforce_time_limit(job, now);
         }
+        self.planner.note_time();
+        self.publish_gpus();
         self.count_silence();
         self.ticks = (self.ticks + 1) % TICKS_PER_HEARTBEAT;
         if self.ticks == 0 {
+            self.has_forecast_aged = true;
             let Touched { allocations, nodes, .. } = take(&mut self.measured);
             self.batch.touched.nodes.extend(nodes);
             for key in allocations {
@@ -187,23 +259,28 @@ impl Cluster {
 
     /// Plans, commits, and then acts.
     pub async fn flush(&mut self) -> Result<()> {
+        if !self.batch.touched.jobs.is_empty() && self.rates_read_at.elapsed() > RATES_AGE {
+            (self.rates, self.rates_read_at) = (self.site.store.hourly_rates(&self.site.name).await?, Instant::now());
+        }
         loop {
             self.plan();
             let (ended, stopped_to_requeue) = self.gather();
             self.site.store.apply(&self.batch.changes).await?;
-            let Batch { messages, answers, .. } = take(&mut self.batch);
-            messages.into_iter().for_each(|(link, command)| link.send(command));
-            answers.into_iter().for_each(|answer| answer());
-            for job in ended.iter().filter_map(|key| self.jobs.remove(key)) {
-                let load = self.loads.entry(job.job.owner_key).or_default();
-                *load = Load { jobs: load.jobs - 1, bytes: load.bytes - job.weight };
-                job.deadline().inspect(|deadline| _ = self.deadlines.remove(&(*deadline, job.job.key)));
-            }
-            if stopped_to_requeue.is_empty() {
-                return Ok(());
+            self.publish_licenses();
+            self.batch.changes = Changes::default();
+            self.batch.messages.drain(..).for_each(|(link, command)| link.send(command));
+            self.batch.answers.drain(..).for_each(|answer| answer());
+            // The end of a job may let another of its user start.
+            let is_settled = ended.is_empty() && stopped_to_requeue.is_empty() && self.batch.touched.jobs.is_empty();
+            for job in ended {
+                self.remove_job(job);
+                self.batch.touched.jobs.remove(&job);
             }
             for job in stopped_to_requeue {
                 self.restart(job).await?;
+            }
+            if is_settled {
+                return Ok(());
             }
         }
     }
@@ -212,17 +289,21 @@ impl Cluster {
     fn gather(&mut self) -> (Vec<JobKey>, Vec<JobKey>) {
         let (Touched { jobs, allocations, nodes }, changes) = (take(&mut self.batch.touched), &mut self.batch.changes);
         changes.nodes.extend(nodes.iter().filter_map(|key| Some(self.members.get(key)?.node.clone())));
-        changes.holdings.extend(allocations.iter().filter_map(|key| Some(self.allocations.get(key)?.holding(*key))));
+        changes.holdings.extend(allocations.iter().filter_map(|key| Some(self.allocations.get(key)?.row(*key))));
         let (mut ended, mut stopped_to_requeue) = (Vec::new(), Vec::new());
         for key in jobs {
             let job = self.jobs.get_mut(&key).expect("only active jobs are touched");
             let held = job.allocations.iter().map(|key| &self.allocations[key]);
             let held: Vec<_> = held.map(|allocation| (allocation, &self.members[&allocation.node].node)).collect();
-            job.settle(&held, changes);
-            if job.job.state.has_ended() {
+            job.settle(&held, self.pause.as_deref(), &mut self.batch.changes);
+            let state = job.job.state;
+            if state.has_ended() {
                 ended.push(key);
             } else if held.is_empty() && matches!(job.stop(), Some(Stop::Requeue { .. })) {
                 stopped_to_requeue.push(key);
+            }
+            if std::mem::replace(&mut job.announced, state) != state {
+                self.tell_dependents(key, state);
             }
         }
         (ended, stopped_to_requeue)

@@ -1,29 +1,45 @@
 //! The built-in scheduler. One task owns a cluster's queue. It takes in all that has arrived, plans,
 //! commits the lot at once, and only then tells agents and callers.
 
+mod admitting;
 mod allocation;
 mod cluster;
 mod commands;
+mod dependencies;
+mod forecasts;
+mod giving_way;
+mod grant;
 mod job;
+mod managing;
+mod node_tasks;
 mod nodes;
 mod placing;
+mod records;
 mod reports;
+mod rerunning;
+mod standing;
+mod telling;
+#[cfg(test)]
+mod tests;
 mod trials;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 
 use self::cluster::{Cluster, Site};
+use self::standing::Orders;
 use super::{Backend, Error, JobOrder, NodeCommand, Reply, Submission};
 use crate::config::head::AgentsConfig;
 use crate::hub::AgentEvent;
-use crate::model::cluster::Feature;
-use crate::model::command::JobCommand;
+use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices};
+use crate::model::command::Amendment;
 use crate::model::job::Job;
-use crate::model::person::AuditRecord;
+use crate::model::person::{AuditRecord, Person};
+use crate::model::policy::Rules;
 use crate::model::settings::Settings;
 use crate::model::spec::JobSpec;
 use crate::model::{JobKey, NodeKey};
@@ -38,13 +54,16 @@ type Answer<T> = oneshot::Sender<Result<T, Error>>;
 enum Command {
     Submit(Box<Submission>, Answer<Job>),
     Check { account: String, spec: Box<JobSpec>, answer: Answer<()> },
-    Cancel(JobKey, AuditRecord, Answer<()>),
-    Requeue(JobKey, AuditRecord, Answer<()>),
+    Forecast { owner: String, account: String, spec: Box<JobSpec>, answer: Answer<Option<Forecast>> },
+    Job(Box<JobOrder>, Answer<()>),
+    Amend(JobKey, Amendment, AuditRecord, Answer<()>),
     Node(NodeKey, NodeCommand, AuditRecord, Answer<()>),
 }
 
 pub struct Builtin {
     commands: mpsc::Sender<Command>,
+    orders: watch::Sender<Orders>,
+    status: watch::Sender<ClusterStatus>,
 }
 
 impl Builtin {
@@ -57,10 +76,19 @@ impl Builtin {
     ) -> anyhow::Result<Self> {
         let (unreachable_after, lost_after) =
             (agents.unreachable_after.unsigned_abs(), agents.lost_after.unsigned_abs());
-        let site = Site { name: name.to_owned(), store, settings, unreachable_after, lost_after };
+        let (orders, status) = (watch::Sender::default(), watch::Sender::default());
+        let site = Site {
+            name: name.to_owned(),
+            store,
+            settings,
+            orders: orders.subscribe(),
+            status: status.clone(),
+            unreachable_after,
+            lost_after,
+        };
         let (commands, inbox) = mpsc::channel(BATCH);
         tokio::spawn(own(Cluster::load(site).await?, inbox, events));
-        Ok(Self { commands })
+        Ok(Self { commands, orders, status })
     }
 
     fn ask<T: Send + 'static>(&self, command: impl FnOnce(Answer<T>) -> Command) -> Reply<'_, T> {
@@ -86,15 +114,53 @@ impl Backend for Builtin {
 
     fn features(&self) -> &'static [Feature] {
         use Feature::*;
-        &[Priority, NodeGroups, Asterisk, KeptOutput, SiteDefaults, ComputeAgents]
+        &[
+            Hold,
+            Signal,
+            ChangeTimeLimit,
+            PartOfJob,
+            Priority,
+            NodeGroups,
+            Asterisk,
+            KeptOutput,
+            SiteDefaults,
+            ComputeAgents,
+            Gpus,
+            Reservations,
+            Placement,
+            Workflows,
+            Policy,
+        ]
     }
 
-    fn command_job(&self, JobOrder { job, command, audit, .. }: JobOrder) -> Reply<'_, ()> {
-        match command {
-            JobCommand::Cancel => self.ask(|answer| Command::Cancel(job.key, audit, answer)),
-            JobCommand::Requeue => self.ask(|answer| Command::Requeue(job.key, audit, answer)),
-            other => unreachable!("{other:?} is not among its features"),
-        }
+    fn command_job(&self, order: JobOrder) -> Reply<'_, ()> {
+        self.ask(|answer| Command::Job(Box::new(order), answer))
+    }
+
+    fn amend_job(&self, job: JobKey, amendment: Amendment, audit: AuditRecord) -> Reply<'_, ()> {
+        self.ask(|answer| Command::Amend(job, amendment, audit, answer))
+    }
+
+    fn forecast<'a>(&'a self, owner: &'a Person, spec: &'a JobSpec) -> Reply<'a, Option<Forecast>> {
+        let (account, owner) = (owner.account.clone().unwrap_or_default(), owner.name.clone());
+        self.ask(|answer| Command::Forecast { owner, account, spec: Box::new(spec.clone()), answer })
+    }
+
+    fn set_rules(&self, rules: Rules) {
+        self.orders.send_modify(|orders| orders.rules = Some(Arc::new(rules)));
+    }
+
+    fn pause_starts(&self, reason: Option<String>) {
+        self.orders.send_modify(|orders| orders.pause = reason);
+    }
+
+    fn status(&self) -> ClusterStatus {
+        self.status.borrow().clone()
+    }
+
+    fn choices<'a>(&'a self, _account: &'a str) -> Reply<'a, JobChoices> {
+        let gpu_types = self.status.borrow().gpus.iter().map(|gpus| gpus.kind.clone()).collect();
+        Box::pin(async { Ok(JobChoices { gpu_types, ..JobChoices::default() }) })
     }
 
     fn command_node(&self, node: NodeKey, command: NodeCommand, audit: AuditRecord) -> Reply<'_, ()> {
@@ -128,15 +194,26 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let mut ticks = tokio::time::interval(cluster.site.tick());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut orders, mut forecast) = (cluster.site.orders.clone(), None);
     loop {
         cluster.flush().await?;
+        let review_time = cluster.review_time();
         tokio::select! {
             command = commands.recv() => match command {
                 Some(command) => cluster.obey(command).await?,
                 None => return Ok(()),
             },
             Some(event) = events.recv() => cluster.hear(event),
-            _ = ticks.tick() => cluster.tick(),
+            _ = ticks.tick() => {
+                cluster.tick();
+                forecast = forecast.or_else(|| cluster.begin_forecast());
+            }
+            Some(outlook) = OptionFuture::from(forecast.as_mut()) => {
+                forecast = None;
+                cluster.take_forecast(outlook?);
+            }
+            Some(()) = OptionFuture::from(review_time.map(tokio::time::sleep_until)) => cluster.is_review_due = true,
+            Ok(()) = orders.changed() => {}
         }
         std::iter::from_fn(|| events.try_recv().ok()).take(BATCH).for_each(|event| cluster.hear(event));
         for _ in 0..BATCH {

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::allocation::Told;
 use super::cluster::Cluster;
-use super::job::Stop;
-use super::reports::Fate;
+use super::records::Fate;
+use super::telling::Told;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
 use crate::model::node::{Health, Node, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
-use crate::scheduler::{Availability, Offer, Size};
+use crate::scheduler::{Availability, Build, Offer};
 
 const REMOVED: &str = "Its node was removed. Join again with a new command from the Nodes page.";
 const READINGS_STORED_PER_HEARTBEAT: i64 = 100;
@@ -38,10 +37,17 @@ impl Member {
             _ => Availability::Closed,
         };
         (*state != NodeState::Unapproved && roles.contains(&NodeRole::Compute)).then(|| Offer {
-            size: Size { cores: facts.cores, memory_mb: facts.memory_mb },
-            groups: groups.clone(),
-            only_account: facts.only_account.clone(),
+            name: self.node.name.to_ascii_lowercase(),
+            build: Build {
+                cores: facts.cores,
+                sockets: facts.sockets,
+                memory_mb: facts.memory_mb,
+                gpu_models: facts.gpu_devices.iter().map(|gpu| gpu.model.to_lowercase()).collect(),
+                groups: groups.clone(),
+                only_account: facts.only_account.clone(),
+            },
             availability,
+            until: None,
         })
     }
 }
@@ -56,6 +62,7 @@ impl Cluster {
     pub fn update_node(&mut self, key: NodeKey) {
         self.batch.touched.nodes.insert(key);
         self.planner.set_offer(key, self.members[&key].offer());
+        self.count_gpus(key);
     }
 
     pub fn hear(&mut self, event: AgentEvent) {
@@ -171,7 +178,7 @@ impl Cluster {
         for held in self.members[&key].allocations.clone() {
             match (health, self.work(held).1.stop()) {
                 (Health::Ok, _) => {}
-                (_, Some(Stop::Cancel { .. } | Stop::Requeue { .. })) => self.end_allocation(held, &Fate::Stopped),
+                (_, Some(stop)) if stop.is_asked_for() => self.end_allocation(held, &Fate::Stopped),
                 (Health::Unreachable, _) => {}
                 (Health::Lost, _) => {
                     self.end_allocation(held, &Fate::Lost(format!("{name} was silent for {silent_for}.")))

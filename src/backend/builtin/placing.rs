@@ -1,49 +1,82 @@
-//! Telling the planner what changed, and turning its placements into grants.
+//! Telling the planner what changed, and turning its steps into allocations and grants.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::allocation::{Allocation, Grant};
+use super::allocation::{Allocation, Kept};
 use super::cluster::Cluster;
-use super::job::Task;
-use crate::link::work::Usage;
+use super::grant::{Grant, Seat};
+use super::job::{ActiveJob, Stop};
+use super::telling::Told;
+use crate::link::work::{Host, Usage};
+use crate::model::spec::TaskKind;
 use crate::model::{AllocationKey, GrantKey, JobKey, NodeKey};
-use crate::scheduler::{Holding, Placement, Plan, Size};
+use crate::scheduler::{Holding, Part, Plan, Step, WaitReason};
 
 /// A grant should last about this long: its commit is then cheap, and its slot soon open to others.
 const GRANT_MS: u64 = 1000;
 const MAX_SUBTASKS_PER_GRANT: u64 = 1000;
+/// A planner up to this size is reviewed at every change. A larger one rests in between, for so long for each step.
+const SMALL_PLANNER: usize = 1000;
+const REST_PER_STEP: Duration = Duration::from_micros(20);
 
 impl Cluster {
     pub fn plan(&mut self) {
-        self.brief_planner();
-        let Plan { placements, reasons } = self.planner.plan();
-        let mut slots = HashMap::<JobKey, u32>::new();
-        for placement in &placements {
-            let granted =
-                || self.jobs[&placement.job].allocations.iter().map(|it| self.allocations[it].grants.len() as u32);
-            *slots.entry(placement.job).or_insert_with(|| granted().sum()) += placement.slots;
+        let now = Timestamp::now();
+        self.take_orders();
+        loop {
+            self.brief_planner(now);
+            let plan = if self.pause.is_some() { Plan::default() } else { self.next_plan(now) };
+            if !self.carry_out(plan, now) {
+                break;
+            }
         }
-        placements.iter().for_each(|placement| self.place(placement, slots[&placement.job]));
-        reasons.into_iter().for_each(|(job, reason)| self.job(job).waits = Some(reason));
-
+        self.close_what_idles();
+        self.release_withheld_grants();
         let grace_ms = self.site.grace_ms();
         for key in &self.batch.touched.allocations {
             let Some(allocation) = self.allocations.get_mut(key) else { continue };
-            allocation.is_closing |= allocation.grants.is_empty();
             if let Some(link) = &self.members[&allocation.node].link {
                 let news = allocation.news(*key, &self.jobs[&allocation.job], grace_ms);
                 self.batch.messages.extend(news.into_iter().map(|command| (link.clone(), command)));
             }
         }
-        self.brief_planner();
+        self.brief_planner(now);
     }
 
-    fn brief_planner(&mut self) {
-        for key in &self.batch.touched.jobs {
-            let job = self.jobs.get_mut(key).expect("only active jobs are touched");
-            self.planner.set_demand(*key, job.demand());
+    fn next_plan(&mut self, now: Timestamp) -> Plan {
+        let (size, is_due) = (self.planner.size(), std::mem::take(&mut self.is_review_due));
+        if !self.planner.needs_review() || size > SMALL_PLANNER && !is_due {
+            return self.planner.dispatch(now.as_millisecond());
+        }
+        let plan = self.planner.review(now.as_millisecond());
+        self.next_review = Instant::now() + REST_PER_STEP * size as u32;
+        plan
+    }
+
+    /// When a review that was put off is due.
+    pub fn review_time(&self) -> Option<Instant> {
+        let is_put_off = self.planner.needs_review() && self.planner.size() > SMALL_PLANNER && self.pause.is_none();
+        is_put_off.then_some(self.next_review)
+    }
+
+    fn brief_planner(&mut self, now: Timestamp) {
+        for key in self.batch.touched.jobs.clone() {
+            if self.jobs[&key].stop().is_none() && self.jobs[&key].has_failed_enough() {
+                self.stop_job(key, Stop::RunFailed, now);
+            }
+            let lent = self.lent_by(key, now);
+            let job = self.jobs.get_mut(&key).expect("only active jobs are touched");
+            self.planner.set_demand(key, job.demand(lent, now));
+            if job.unshared_core_ms > 0 {
+                self.planner.charge(&job.terms, std::mem::take(&mut job.unshared_core_ms), now.as_millisecond());
+            }
+            let alarm = job.next_alarm(now);
+            std::mem::replace(&mut job.alarm, alarm).inspect(|former| _ = self.alarms.remove(&(*former, key)));
+            self.alarms.extend(alarm.map(|alarm| (alarm, key)));
         }
         let touched = self.batch.touched.allocations.iter().filter_map(|key| self.allocations.get(key));
         for (job, node) in touched.map(|allocation| (allocation.job, allocation.node)).collect::<Vec<_>>() {
@@ -52,54 +85,153 @@ impl Cluster {
     }
 
     /// A job has one allocation on a node that takes work, and perhaps some that are closing.
-    fn allocations_of(&self, job: JobKey, node: NodeKey) -> impl Iterator<Item = (AllocationKey, &Allocation)> {
+    pub fn allocations_of(&self, job: JobKey, node: NodeKey) -> impl Iterator<Item = (AllocationKey, &Allocation)> {
         let both = self.jobs[&job].allocations.intersection(&self.members[&node].allocations);
         both.map(|key| (*key, &self.allocations[key]))
     }
 
+    pub fn open_allocation_of(&self, job: JobKey, node: NodeKey) -> Option<AllocationKey> {
+        self.allocations_of(job, node).find(|(_, it)| !it.is_closing && !it.is_release).map(|(key, _)| key)
+    }
+
     pub fn update_holding(&mut self, job: JobKey, node: NodeKey) {
-        let held =
-            |idle| self.allocations_of(job, node).filter(|(_, it)| it.is_idle() == idle).map(|(_, it)| it.held).sum();
-        let holding = Holding { busy: held(false), idle: held(true) };
+        let holdings = self.allocations_of(job, node).map(|(_, allocation)| allocation.holding(&self.jobs[&job]));
+        let holding = holdings.reduce(|one, other| {
+            let (staying, leaving) = if one.is_leaving { (other, one) } else { (one, other) };
+            Holding { busy: staying.busy + leaving.busy, units: staying.units + leaving.units, ..staying }
+        });
         self.planner.set_holding(job, node, holding);
+        self.count_gpus(node);
     }
 
-    /// `all_slots` is how many the job has once the whole plan is carried out.
-    fn place(&mut self, &Placement { job, task, node, slots, size }: &Placement, all_slots: u32) {
-        let (now, store) = (Timestamp::now(), self.site.store.clone());
-        let open = self.allocations_of(job, node).find(|(_, it)| !it.is_closing).map(|(key, _)| key);
-        let key = open.unwrap_or_else(|| self.open_allocation(job, node, now));
-        let (allocation, job, _) = self.work(key);
-        allocation.charge(job, now);
-        if allocation.is_idle() {
-            allocation.held = Size::default();
+    /// Says whether the planner has to be asked again.
+    fn carry_out(&mut self, Plan { steps, reasons }: Plan, now: Timestamp) -> bool {
+        self.has_forecast_aged |= !steps.is_empty() || !reasons.is_empty();
+        let mut slots = HashMap::<JobKey, u32>::new();
+        for (job, _) in steps.iter().filter(|(_, step)| matches!(step, Step::Run { .. })) {
+            let granted = || self.jobs[job].allocations.iter().map(|it| self.allocations[it].grants.len() as u32).sum();
+            *slots.entry(*job).or_insert_with(granted) += 1;
         }
-        let (is_rerunnable, progress) = (job.is_rerunnable(task), job.task(task));
-        for _ in 0..slots {
-            let most = if is_rerunnable { grant_length(progress, all_slots) } else { 1 };
-            let left = progress.pending.take(most).expect("a slot is planned only for a pending subtask");
-            allocation.grants.insert(GrantKey(store.next_key()), Grant { task, size, given_at: now, left, run: None });
-            allocation.held = allocation.held + size;
+        let (mut has_news, mut grown) = (false, BTreeSet::new());
+        for (job, step) in steps {
+            match step {
+                Step::Keep { node, share, is_minimum } => {
+                    let key = self.enter(job, node, now);
+                    self.work(key).0.kept = Some(Kept { share, is_minimum, is_yielding: false });
+                    grown.insert(key);
+                }
+                Step::Run { task, parts } => grown.extend(self.grant(job, task, &parts, slots[&job], now)),
+                Step::Resume => self.resume(job, now),
+                Step::GiveWay { node, to } => {
+                    self.resize(std::mem::take(&mut grown), now);
+                    has_news |= self.give_way(job, node, to, now);
+                }
+            }
+        }
+        self.resize(grown, now);
+        for (job, reason) in reasons {
+            has_news |= self.take_reason(job, reason, now);
+        }
+        has_news
+    }
+
+    fn resize(&mut self, allocations: BTreeSet<AllocationKey>, now: Timestamp) {
+        for key in allocations {
+            let (allocation, job, _) = self.work(key);
+            allocation.resize(job, now);
         }
     }
 
-    fn open_allocation(&mut self, job: JobKey, node: NodeKey, now: Timestamp) -> AllocationKey {
+    /// Says whether the job's demand changes by it.
+    fn take_reason(&mut self, key: JobKey, reason: WaitReason, now: Timestamp) -> bool {
+        let job = self.job(key);
+        let is_misfit = matches!(reason, WaitReason::Misfit(_));
+        let has_no_node = is_misfit || reason == WaitReason::NodesUnavailable;
+        job.waits = Some(reason);
+        if has_no_node && job.allocations.is_empty() && job.memo.home.take().is_some() {
+            job.renew_terms();
+            return true;
+        }
+        let failure = job.memo.preparation_failure.clone().filter(|_| is_misfit && job.stop().is_none());
+        failure.map(|why| self.stop_job(key, Stop::Refused { why: format!("{why} No node is left.") }, now)).is_some()
+    }
+
+    /// `all_slots` is how many the job has once the whole plan is carried out. Gives the allocations that have grown.
+    fn grant(&mut self, job: JobKey, task: u32, parts: &[Part], all_slots: u32, now: Timestamp) -> Vec<AllocationKey> {
+        let keys: Vec<_> = parts.iter().map(|part| self.enter(job, part.node, now)).collect();
+        let grant_key = GrantKey(self.site.store.next_key());
+        let seat = |part: &Part| Seat { task, share: part.share, units: part.units, given_at: now };
+        let host = |it: &Part| Host {
+            name: self.members[&it.node].node.name.clone(),
+            cores: it.share.cores.count(),
+            units: it.units,
+        };
+        let hosts = parts.iter().map(host).collect();
+        for (key, part) in keys.iter().zip(parts).skip(1) {
+            self.work(*key).0.guest_seats.insert(grant_key, (keys[0], seat(part)));
+        }
+        let (allocation, job, _) = self.work(keys[0]);
+        let (length, is_withheld) =
+            (grant_length(job, task, all_slots), job.task_of_kind(TaskKind::NodePrep).is_some());
+        let grant = Grant::new(seat(&parts[0]), job.task(task).kind, job.task(task).take(length), is_withheld);
+        allocation.grants.insert(grant_key, Grant { others: keys[1..].to_vec(), hosts, ..grant });
+        keys
+    }
+
+    /// The job's allocation on the node that takes work. A new one begins with the node's preparation.
+    fn enter(&mut self, job: JobKey, node: NodeKey, now: Timestamp) -> AllocationKey {
+        self.open_allocation_of(job, node).unwrap_or_else(|| {
+            let (key, name) = (self.open_allocation(job, node, now), self.members[&node].node.name.clone());
+            let (_, job, changes) = self.work(key);
+            job.visit(&name, now, changes);
+            self.grant_node_task(key, TaskKind::NodePrep, now);
+            key
+        })
+    }
+
+    pub fn open_allocation(&mut self, job: JobKey, node: NodeKey, now: Timestamp) -> AllocationKey {
         let (key, member) = (AllocationKey(self.site.store.next_key()), &self.members[&node]);
-        let (name, boot_id) = (member.node.name.clone(), member.boot_id.clone());
-        self.add_allocation(
-            key,
-            Allocation { job, node, boot_id, charged: (Usage::default(), now), ..Default::default() },
-        );
-        let (_, active, changes) = self.work(key);
-        active.visit(&name, now, changes);
-        let deadline = active.deadline();
-        self.deadlines.extend(deadline.map(|deadline| (deadline, job)));
+        let (boot_id, charged, told) = (member.boot_id.clone(), (Usage::default(), now), Told::nothing_yet());
+        let hourly_rate = self.rates.of(&member.node.groups).unwrap_or(0.0) / f64::from(member.node.facts.cores.max(1));
+        self.add_allocation(key, Allocation { job, node, boot_id, charged, told, hourly_rate, ..Default::default() });
         key
+    }
+
+    /// A job keeps its minimum only while it has work going or awaits more. Otherwise two could wait for each other.
+    fn close_what_idles(&mut self) {
+        let mut idle: Vec<_> = self.batch.touched.allocations.iter().copied().collect();
+        let mut staying = BTreeSet::new();
+        for (key, job) in self.batch.touched.jobs.iter().map(|key| (*key, &self.jobs[key])) {
+            if job.terms.min_units.is_some() {
+                let is_working = job
+                    .allocations
+                    .iter()
+                    .map(|it| &self.allocations[it])
+                    .any(|it| !it.is_closing && !it.grants.is_empty());
+                let expects_work = job.spec.run_until_canceled || job.task_of_kind(TaskKind::Service).is_some();
+                staying.extend((is_working || expects_work && job.waits.is_none()).then_some(key));
+                idle.extend(&job.allocations);
+            }
+        }
+        for key in idle {
+            let Some(allocation) = self.allocations.get(&key) else { continue };
+            let stays =
+                allocation.kept.is_some_and(|it| it.is_minimum && !it.is_yielding) && staying.contains(&allocation.job);
+            if !allocation.is_closing && allocation.seats().next().is_none() && !stays {
+                self.work(key).0.is_closing = true;
+            }
+        }
     }
 }
 
-/// Grants shrink towards a sweep's end, so that all of its slots finish together.
-fn grant_length(task: &Task, slots: u32) -> u32 {
-    let by_time = task.run_ms.map_or(1, |run_ms| (GRANT_MS / run_ms.max(1)).min(MAX_SUBTASKS_PER_GRANT));
-    (by_time as u32).min(task.pending.len() / (2 * slots)).max(1)
+/// Grants shrink towards a sweep's end, so that all of its slots finish together. A run that must be told apart from
+/// the others, or is all that may be in doubt if its node is lost, has a grant of its own.
+fn grant_length(job: &ActiveJob, number: u32, slots: u32) -> u32 {
+    let task = &job.tasks[number as usize - 1];
+    let Some(first) = task.pending.ranges().next().map(|range| range.start) else { return 1 };
+    let next_retry = job.memo.retries.get(&number).and_then(|retries| retries.range(first..).next());
+    let until_retry = next_retry.map_or(u32::MAX, |(subtask, _)| subtask - first);
+    let run_ms = task.run_ms.filter(|_| task.kind == TaskKind::Basic && job.is_rerunnable(number));
+    let by_time = run_ms.map_or(1, |run_ms| (GRANT_MS / run_ms.max(1)).min(MAX_SUBTASKS_PER_GRANT));
+    (by_time as u32).min(task.pending.len() / (2 * slots)).min(until_retry).max(1)
 }

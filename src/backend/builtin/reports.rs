@@ -1,39 +1,20 @@
-//! What keepers report, checked against their grants, and what becomes of grants when an allocation ends.
+//! What agents say of allocations, and what that means beyond the one allocation.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::allocation::{Allocation, Run, bounded, kept_bytes_per_run};
 use super::cluster::Cluster;
-use super::job::{ActiveJob, Stop};
+use super::grant::Cut;
+use super::job::Stop;
+use super::records::{Fate, MAX_REASON_CHARS, Work};
 use crate::link::control::ToAgent;
 use crate::link::work::{Ending, Record, Usage};
-use crate::model::attempt::{Attempt, AttemptState, MAX_ERROR_BYTES, Outcome};
 use crate::model::job::JobEventKind;
 use crate::model::node::NodeState;
-use crate::model::{AllocationKey, GrantKey, NodeKey, shorten, units};
-use crate::store::changes::Changes;
-use crate::store::output::Chunk;
+use crate::model::{AllocationKey, GrantKey, JobKey, NodeKey, shorten, units};
 
-const MAX_REASON_CHARS: usize = 5000;
-
-/// Why an allocation's open grants will not be carried out. Each text is a sentence.
-pub enum Fate {
-    /// Its job was stopped.
-    Stopped,
-    /// The runs in progress have failed.
-    Broken(String),
-    /// Nobody knows how far they got.
-    Lost(String),
-}
-
-/// An allocation and its job, while they are being changed.
-struct Work<'a> {
-    allocation: &'a mut Allocation,
-    job: &'a mut ActiveJob,
-    changes: &'a mut Changes,
-    node: String,
-    now: Timestamp,
-}
+const REST_AFTER_NODE_FAULT: Duration = Duration::from_secs(1);
 
 impl Cluster {
     pub fn take_report(&mut self, node: NodeKey, key: AllocationKey, from: u64, to: u64, records: Vec<Record>) {
@@ -42,24 +23,33 @@ impl Cluster {
         };
         if from == allocation.offset && from < to {
             self.enforce_time_limit(allocation.job, Timestamp::now());
-            let mut work = self.work_on(key);
-            work.allocation.offset = to;
-            records.into_iter().for_each(|record| _ = work.apply(record));
+            self.work_on(key, |work| {
+                work.allocation.offset = to;
+                records.into_iter().for_each(|record| _ = work.apply(record));
+            });
         }
         self.tell(node, ToAgent::Committed { allocation: key, to: self.allocations[&key].offset });
     }
 
     pub fn take_ending(&mut self, node: NodeKey, key: AllocationKey, ending: Ending, usage: Usage) {
         self.tell(node, ToAgent::Forget { allocation: key });
-        let Some(allocation) = self.allocations.get_mut(&key).filter(|it| it.node == node) else { return };
+        if self.allocations.get(&key).is_none_or(|it| it.node != node) {
+            return;
+        }
+        let (name, now) = (self.members[&node].node.name.clone(), Timestamp::now());
+        let (allocation, job, changes) = self.work(key);
         allocation.measure(usage);
-        let (job, name, now) = (allocation.job, &self.members[&node].node.name, Timestamp::now());
+        let (job_key, held, is_release) = (allocation.job, allocation.in_use(), allocation.is_release);
+        let is_unprepared = allocation.grants.values().any(|it| it.is_withheld)
+            || job.memo.unprepared.contains(&name.to_ascii_lowercase());
+        let has_run_here = !matches!(ending, Ending::Refused(_) | Ending::NodeFault(_) | Ending::NodeRestarted);
         let (fate, stop) = match ending {
-            Ending::Asked if self.jobs[&job].stop().is_some() => (Fate::Stopped, None),
+            Ending::TimeLimit if is_release => (Fate::Broken("Reached its time limit.".into()), None),
+            Ending::Asked if job.stop().is_some() || allocation.is_ousted => (Fate::Stopped, None),
             Ending::Asked | Ending::NodeRestarted => (Fate::Lost(format!("{name} restarted.")), None),
-            Ending::NodeFault(why) => (Fate::Lost(shorten(&why, MAX_REASON_CHARS)), None),
             Ending::TimeLimit => (Fate::Stopped, Some(Stop::TimeLimit)),
             Ending::KeeperDied { out_of_memory: true } => {
+                job.job.facts.out_of_memory = true;
                 let memory = units::memory(allocation.held.memory_mb);
                 (Fate::Broken(format!("The job ran out of memory at {memory} on {name}. Ask for more.")), None)
             }
@@ -71,179 +61,92 @@ impl Cluster {
                 let why = shorten(&why, MAX_REASON_CHARS);
                 (Fate::Broken(why.clone()), Some(Stop::Refused { why }))
             }
+            Ending::NodeFault(why) => {
+                let message = format!("{} Its work is queued again.", shorten(&why, MAX_REASON_CHARS));
+                job.log_mishap(JobEventKind::Warning, message, changes);
+                job.trials.condemn(node);
+                job.renew_terms();
+                (job.rests_until, allocation.is_ousted) = (Some(now + REST_AFTER_NODE_FAULT), true);
+                (Fate::Stopped, None)
+            }
         };
-        if let Some(stop) = stop.filter(|_| self.jobs[&job].stop().is_none()) {
-            self.stop_job(job, stop, now);
+        if let Some(stop) = stop.filter(|_| self.jobs[&job_key].stop().is_none() && !is_release) {
+            self.stop_job(job_key, stop, now);
         }
-        self.end_allocation(key, &fate);
+        self.drop_allocation(key, &fate);
+        if has_run_here && !is_release && !is_unprepared {
+            self.release_node(job_key, node, held);
+        }
+        self.note_departure(job_key, node);
     }
 
+    /// For one that its agent will not close.
     pub fn end_allocation(&mut self, key: AllocationKey, fate: &Fate) {
-        let mut work = self.work_on(key);
-        work.give_up(fate);
-        work.allocation.charge(work.job, work.now);
-        work.job.allocations.remove(&key);
-        let (job, node) = (work.allocation.job, work.allocation.node);
-        self.allocations.remove(&key);
+        let (job, node) = (self.allocations[&key].job, self.allocations[&key].node);
+        self.drop_allocation(key, fate);
+        self.note_departure(job, node);
+    }
+
+    fn drop_allocation(&mut self, key: AllocationKey, fate: &Fate) {
+        self.work_on(key, |work| {
+            work.give_up(fate);
+            work.allocation.charge(work.job, work.now);
+        });
+        self.work(key).1.allocations.remove(&key);
+        let allocation = self.allocations.remove(&key).expect("it was just worked on");
         self.batch.changes.released.push(key);
+        self.member(allocation.node).allocations.remove(&key);
+        let why = match fate {
+            Fate::Broken(why) | Fate::Lost(why) => why.clone(),
+            Fate::Stopped => format!("The job had to leave {}.", self.members[&allocation.node].node.name),
+        };
+        for (grant, (lead, _)) in allocation.guest_seats {
+            if self.jobs[&allocation.job].stop().is_none() {
+                self.cut(lead, grant, Cut::loss(why.clone()));
+            }
+        }
+        let job = self.job(allocation.job);
+        job.was_ousted |= allocation.is_ousted;
+    }
+
+    fn note_departure(&mut self, key: JobKey, node: NodeKey) {
+        let job = self.job(key);
+        let has_work = job.stop().is_none() && !job.tasks.iter().all(|task| task.is_over());
+        if job.allocations.is_empty() && std::mem::take(&mut job.was_ousted) && has_work {
+            job.back_to_queue();
+        }
         let member = self.member(node);
-        member.allocations.remove(&key);
         if member.node.state == NodeState::Draining && member.allocations.is_empty() {
             member.node.state = NodeState::Offline;
             self.update_node(node);
         }
-        self.update_holding(job, node);
+        self.update_holding(key, node);
+        self.has_forecast_aged = true;
     }
 
-    fn work_on(&mut self, key: AllocationKey) -> Work<'_> {
-        let node = self.members[&self.allocations[&key].node].node.name.clone();
+    /// Does nothing if the grant is over.
+    pub fn cut(&mut self, key: AllocationKey, grant: GrantKey, cut: Cut) {
+        if self.allocations.get(&key).is_some_and(|allocation| allocation.grants.contains_key(&grant)) {
+            self.work_on(key, |work| work.cut(grant, cut));
+        }
+    }
+
+    fn work_on(&mut self, key: AllocationKey, change: impl FnOnce(&mut Work)) {
+        let (node, now) = (self.members[&self.allocations[&key].node].node.name.clone(), Timestamp::now());
         let (allocation, job, changes) = self.work(key);
-        Work { allocation, job, changes, node, now: Timestamp::now() }
-    }
-}
-
-impl Work<'_> {
-    /// A record that does not continue its grant is forged, and is passed over.
-    fn apply(&mut self, record: Record) -> Option<()> {
-        match record {
-            Record::Started { grant: key, subtask, at_ms } => {
-                let grant = self.allocation.grants.get(&key)?;
-                let is_next = grant.run.is_none() && grant.left.clone().next() == Some(subtask);
-                self.start(is_next.then_some(key)?, self.plausible(at_ms, grant.given_at));
-            }
-            Record::Output { grant, subtask, position, bytes } => {
-                let run = self.allocation.grants.get_mut(&grant)?.run.as_mut()?;
-                if run.subtask == subtask && run.output_bytes <= position && position == bounded(position) {
-                    run.output_bytes = position + bytes.len() as u64;
-                    let chunk = Chunk { grant, subtask, start: position, bytes, keep: kept_bytes_per_run(self.job) };
-                    self.changes.output.extend(Some(chunk).filter(|chunk| !chunk.bytes.is_empty()));
-                }
-            }
-            Record::Ended { grant: key, subtask, at_ms, outcome, cpu_ms, peak_memory_kb, mut last_error } => {
-                let grant = self.allocation.grants.get(&key)?;
-                let run = grant.run.filter(|run| run.subtask == subtask)?;
-                let ended_at = self.plausible(at_ms, run.started_at);
-                let (state, reason) = self.verdict(&outcome, ended_at, grant.size.memory_mb);
-                if self.job.trials.note(self.allocation.node, !matches!(outcome, Outcome::CannotStart(_))) {
-                    let message =
-                        format!("No run could start on {}, so the others go elsewhere if they can.", self.node);
-                    self.job.log(JobEventKind::Warning, message, self.changes);
-                }
-                last_error.drain(..last_error.ceil_char_boundary(last_error.len().saturating_sub(MAX_ERROR_BYTES)));
-                let (exit_code, cpu_ms, peak_memory_kb) =
-                    (outcome.exit_code(), bounded(cpu_ms), bounded(peak_memory_kb));
-                let begun = self.attempt(key, run);
-                let ended_at = Some(ended_at);
-                self.conclude(Attempt {
-                    state,
-                    reason,
-                    ended_at,
-                    exit_code,
-                    cpu_ms,
-                    peak_memory_kb,
-                    last_error,
-                    ..begun
-                });
-                if self.allocation.grants[&key].left.is_empty() {
-                    self.retire(key);
-                }
-            }
-            Record::HandedBack { grant } => {
-                self.allocation.grants.get(&grant).filter(|grant| grant.run.is_none())?;
-                self.retire(grant);
+        let mut work = Work { allocation, job, changes, node, now, vacated: Vec::new(), has_preparation_failed: false };
+        change(&mut work);
+        let Work { allocation, job, vacated, has_preparation_failed, .. } = work;
+        allocation.resize(job, now);
+        for (other, grant) in vacated {
+            if self.allocations.contains_key(&other) {
+                let (allocation, job, _) = self.work(other);
+                allocation.guest_seats.remove(&grant);
+                allocation.resize(job, now);
             }
         }
-        Some(())
-    }
-
-    /// A node's clock may be wrong.
-    fn plausible(&self, at_ms: i64, earliest: Timestamp) -> Timestamp {
-        Timestamp::from_millisecond(at_ms).unwrap_or(self.now).min(self.now).max(earliest)
-    }
-
-    /// A run that ends after its job was stopped has been cut short, even if it exits with 0.
-    fn verdict(&self, outcome: &Outcome, ended_at: Timestamp, memory_mb: u64) -> (AttemptState, String) {
-        let was_told = matches!(outcome, Outcome::Signaled(libc::SIGTERM | libc::SIGKILL));
-        match outcome {
-            _ if self.job.stopped_at().is_some_and(|stopped_at| was_told || stopped_at <= ended_at) => self.cut_short(),
-            Outcome::Exited(0) => (AttemptState::Finished, String::new()),
-            _ => (AttemptState::Failed, shorten(&outcome.explain(memory_mb), MAX_REASON_CHARS)),
-        }
-    }
-
-    fn cut_short(&self) -> (AttemptState, String) {
-        let stop = self.job.stop();
-        let state = if stop == Some(&Stop::TimeLimit) { AttemptState::Failed } else { AttemptState::Canceled };
-        (state, stop.map(|stop| self.job.explain(stop)).unwrap_or_default())
-    }
-
-    /// Begins the grant's next subtask.
-    fn start(&mut self, key: GrantKey, started_at: Timestamp) -> Option<Run> {
-        let grant = self.allocation.grants.get_mut(&key)?;
-        let run = *grant.run.insert(Run { subtask: grant.left.next()?, started_at, output_bytes: 0 });
-        self.job.record(self.attempt(key, run), self.changes);
-        Some(run)
-    }
-
-    fn attempt(&self, grant: GrantKey, Run { subtask, started_at, output_bytes }: Run) -> Attempt {
-        let task = self.allocation.grants[&grant].task;
-        Attempt {
-            grant,
-            task,
-            subtask,
-            value: self.job.spec.tasks[task as usize - 1].value(subtask),
-            state: AttemptState::Running,
-            superseded: false,
-            node: self.node.clone(),
-            started_at,
-            ended_at: None,
-            exit_code: None,
-            reason: String::new(),
-            last_error: String::new(),
-            cpu_ms: 0,
-            peak_memory_kb: 0,
-            output_bytes,
-            stdout: String::new(),
-            stderr: String::new(),
-        }
-    }
-
-    fn conclude(&mut self, attempt: Attempt) {
-        self.allocation.grants.entry(attempt.grant).and_modify(|grant| grant.run = None);
-        let took = attempt.ended_at.unwrap_or(self.now).duration_since(attempt.started_at).as_millis() as u64;
-        let run_ms = &mut self.job.task(attempt.task).run_ms;
-        *run_ms = Some(run_ms.map_or(took, |usual| (3 * usual + took).div_ceil(4)));
-        self.job.record(attempt, self.changes);
-    }
-
-    /// Frees a grant's slot, and returns to the queue what it did not start.
-    fn retire(&mut self, key: GrantKey) {
-        let Some(grant) = self.allocation.grants.remove(&key) else { return };
-        self.job.task(grant.task).pending.insert(grant.left);
-        if !self.allocation.grants.is_empty() && !self.allocation.is_closing {
-            self.allocation.charge(self.job, self.now);
-            self.allocation.held = self.allocation.held - grant.size;
-        }
-    }
-
-    fn give_up(&mut self, fate: &Fate) {
-        self.allocation.is_closing = true;
-        if let (Fate::Lost(why), false) = (fate, self.allocation.grants.is_empty()) {
-            self.job.log_mishap(JobEventKind::NodeLost, why.clone(), self.changes);
-        }
-        while let Some((&key, grant)) = self.allocation.grants.first_key_value() {
-            let is_rerunnable = self.job.is_rerunnable(grant.task);
-            // A subtask that may have started unseen must not run again, nor may a keeper die on it for ever.
-            let (blames_the_next, state, reason) = match fate {
-                Fate::Stopped => (false, self.cut_short().0, self.cut_short().1),
-                Fate::Broken(why) => (!is_rerunnable || self.allocation.offset == 0, AttemptState::Failed, why.clone()),
-                Fate::Lost(why) if is_rerunnable => (false, AttemptState::Lost, format!("{why} It is queued again.")),
-                Fate::Lost(why) => (true, AttemptState::Failed, format!("{why} The task is marked not rerunnable.")),
-            };
-            if let Some(run) = grant.run.or_else(|| blames_the_next.then(|| self.start(key, self.now))?) {
-                self.conclude(Attempt { state, reason, ended_at: Some(self.now), ..self.attempt(key, run) });
-            }
-            self.retire(key);
+        if has_preparation_failed {
+            self.take_failed_preparation(key);
         }
     }
 }

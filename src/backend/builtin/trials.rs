@@ -27,6 +27,12 @@ impl Trials {
         *count == FALSE_STARTS
     }
 
+    /// For a node that has said itself that it is at fault.
+    pub fn condemn(&mut self, node: NodeKey) {
+        self.proven.remove(&node);
+        self.false_starts.insert(node, FALSE_STARTS);
+    }
+
     pub fn shunned(&self) -> BTreeSet<NodeKey> {
         self.false_starts.iter().filter(|(_, count)| **count >= FALSE_STARTS).map(|(node, _)| *node).collect()
     }

@@ -274,6 +274,7 @@ impl Tracked {
             let key = known.map_or_else(|| AllocationKey(store.next_key()), |(key, ..)| key);
             if known != Some((key, cores, memory_mb)) {
                 changes.holdings.push(Holding {
+                    gpus: 0,
                     key,
                     job: self.job.key,
                     node,

@@ -12,7 +12,6 @@ use utoipa::ToSchema;
 
 pub use self::check::{check_resources, check_time_limit};
 pub use self::task::{Run, TaskKind, TaskSpec};
-#[allow(unused_imports)]
 pub use self::wishes::{GroupMatch, JobDependency, Milestone, NodeFilter, NodeOrder, Notify, Unit};
 use super::Invalid;
 use super::priority::Priority;

@@ -23,7 +23,7 @@ macro_rules! on_each_database {
 mod database;
 mod jobs;
 mod log;
-mod nodes;
+pub mod nodes;
 mod output;
 mod people;
 mod reports;
@@ -96,7 +96,7 @@ async fn new_postgres() -> Result<String> {
     Ok(format!("{}/{name}", server.rsplit_once('/').context("the URL names no database")?.0))
 }
 
-fn person(name: &str) -> Person {
+pub fn person(name: &str) -> Person {
     Person {
         key: Default::default(),
         name: name.into(),

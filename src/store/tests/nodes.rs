@@ -13,7 +13,7 @@ on_each_database! {
     join_tokens_last_until_they_are_cleared_away,
 }
 
-pub(super) fn node(name: &str) -> Node {
+pub fn node(name: &str) -> Node {
     Node {
         key: Default::default(),
         cluster: "main".into(),
@@ -134,6 +134,7 @@ async fn what_jobs_hold_adds_up(lab: Lab) -> Result<()> {
     let (cn1, cn2) = (add(&lab, node("cn1")).await?.unwrap().key, add(&lab, node("cn2")).await?.unwrap().key);
     let jobs = [lab.new_job(&lab.user("user1").await?, "one"), lab.new_job(&lab.user("user2").await?, "two")];
     let holding = |key, job: &Job, node, cores| Holding {
+        gpus: 0,
         key: AllocationKey(key),
         job: job.key,
         node,

@@ -1,0 +1,271 @@
+//! Stopping, holding, signalling and changing a job that has not ended.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::cluster::Cluster;
+use super::grant::{Cut, CutKind};
+use super::job::{ActiveJob, Hold, Stop};
+use super::records::Fate;
+use super::rerunning::Rerun;
+use crate::backend::{Error, JobOrder};
+use crate::link::control::ToAgent;
+use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Signal};
+use crate::model::job::JobEventKind;
+use crate::model::node::Health;
+use crate::model::spec::{JobSpec, TaskKind, TaskSpec};
+use crate::model::{AllocationKey, GrantKey, Invalid, JobKey, check_label, sweep};
+
+/// Subtasks, by their task.
+pub type Selection = Vec<(u32, Range<u32>)>;
+
+pub fn conflict<T>(message: &str) -> Result<T, Error> {
+    Err(Error::Conflict(message.into()))
+}
+
+impl Cluster {
+    pub async fn command_job(&mut self, order: &JobOrder) -> Result<Result<(), Error>> {
+        match order.command {
+            JobCommand::Requeue if order.part.is_whole() => {
+                self.rerun(order.job.key, Rerun::All, &order.audit.actor).await
+            }
+            JobCommand::Requeue => self.rerun(order.job.key, Rerun::Part(order.part), &order.audit.actor).await,
+            _ => Ok(self.command_active_job(order)),
+        }
+    }
+
+    fn command_active_job(
+        &mut self,
+        JobOrder { job, command, part, by_operator, audit }: &JobOrder,
+    ) -> Result<(), Error> {
+        let (key, by, now) = (job.key, &audit.actor, Timestamp::now());
+        let Some(active) = self.jobs.get(&key) else { return conflict("The job has already ended.") };
+        let selection = select(active, *part)?;
+        match *command {
+            JobCommand::Cancel if part.is_whole() => {
+                if !matches!(active.stop(), Some(Stop::Cancel { .. })) {
+                    self.stop_job(key, Stop::Cancel { by: by.clone() }, now);
+                }
+                return Ok(());
+            }
+            _ if active.stop().is_some() => return conflict("The job is being stopped."),
+            JobCommand::Cancel => self.cancel_part(key, &selection, by)?,
+            JobCommand::Signal(signal) => self.signal(key, &selection, signal)?,
+            _ if !part.is_whole() => return conflict("The built-in scheduler does this only for a whole job."),
+            JobCommand::Hold | JobCommand::Release
+                if !by_operator && active.memo.hold.as_ref().is_some_and(|it| it.is_imposed) =>
+            {
+                return conflict("An operator has held the job, so only an operator can release it.");
+            }
+            JobCommand::Hold if active.job.subtasks.queued == 0 => return conflict("Nothing of it is waiting."),
+            JobCommand::Hold => {
+                self.job(key).memo.hold = Some(Hold { by: by.clone(), is_imposed: *by_operator && *by != job.owner })
+            }
+            JobCommand::Release => {
+                let spec = JobSpec { hold_until: None, ..JobSpec::clone(&active.spec) };
+                self.job(key).memo.hold = None;
+                self.set_spec(key, spec);
+            }
+            JobCommand::TimeLimit { seconds } => {
+                // Others may have been planned around its end, and a template may have set it.
+                if !by_operator && active.job.time_limit_seconds.is_some_and(|limit| limit < seconds) {
+                    return conflict("Only an operator can give a job more time.");
+                }
+                self.set_spec(key, JobSpec { time_limit_seconds: Some(seconds), ..JobSpec::clone(&active.spec) });
+                self.enforce_time_limit(key, now);
+            }
+            JobCommand::Requeue => unreachable!("it is for ended jobs too"),
+        }
+        self.log_change(key, by, &command.done_to(&part.of("the job")));
+        Ok(())
+    }
+
+    pub fn log_change(&mut self, key: JobKey, by: &str, deed: &str) {
+        self.batch.touched.jobs.insert(key);
+        self.jobs[&key].log(JobEventKind::Changed, format!("{by} {deed}."), &mut self.batch.changes);
+    }
+
+    /// The grants that have any of these subtasks, each with those.
+    pub fn grants_with(&self, job: JobKey, selection: &Selection) -> Vec<(AllocationKey, GrantKey, Range<u32>)> {
+        let grants = self.jobs[&job]
+            .allocations
+            .iter()
+            .flat_map(|key| self.allocations[key].grants.iter().map(move |it| (*key, it)));
+        let chosen = grants.filter_map(|(allocation, (key, grant))| {
+            let (_, subtasks) = selection.iter().find(|(task, it)| *task == grant.seat.task && grant.has_any_of(it))?;
+            Some((allocation, *key, subtasks.clone()))
+        });
+        chosen.collect()
+    }
+
+    /// Says whether any of them was in a grant.
+    pub fn cut_selection(&mut self, job: JobKey, selection: &Selection, kind: CutKind, why: &str) -> bool {
+        let grants = self.grants_with(job, selection);
+        for (allocation, grant, subtasks) in grants.iter().cloned() {
+            let is_repeated = |cut: &Cut| cut.kind == kind && cut.subtasks == subtasks;
+            if !self.allocations[&allocation].grants[&grant].cuts.iter().any(is_repeated) {
+                self.cut(allocation, grant, Cut { subtasks, at: Timestamp::now(), kind, why: why.into() });
+            }
+        }
+        !grants.is_empty()
+    }
+
+    fn cancel_part(&mut self, key: JobKey, selection: &Selection, by: &str) -> Result<(), Error> {
+        let mut has_effect = self.cut_selection(key, selection, CutKind::Cancel, &format!("Canceled by {by}."));
+        let job = self.job(key);
+        for (task, subtasks) in selection {
+            let task = job.task(*task);
+            has_effect |= task.pending.count_in(subtasks.clone()) > 0;
+            task.cancel(subtasks.clone());
+            if task.progress.counts.queued == 0 && has_effect {
+                task.progress.reason.clear();
+            }
+        }
+        job.needs_review = true;
+        if has_effect { Ok(()) } else { conflict("It has already ended.") }
+    }
+
+    fn signal(&mut self, job: JobKey, selection: &Selection, signal: Signal) -> Result<(), Error> {
+        let mut running = self.grants_with(job, selection);
+        running.retain(|(key, grant, subtasks)| {
+            self.allocations[key].grants[grant].run.is_some_and(|it| subtasks.contains(&it.subtask))
+        });
+        if let Some(away) =
+            running.iter().map(|(key, ..)| &self.members[&self.allocations[key].node]).find(|it| it.link.is_none())
+        {
+            return Err(Error::Unavailable(format!("{} is not connected, so no signal was sent.", away.node.name)));
+        }
+        for &(allocation, grant, _) in &running {
+            self.tell(self.allocations[&allocation].node, ToAgent::Signal { allocation, grant, signal });
+        }
+        if running.is_empty() { conflict("Nothing of it is running.") } else { Ok(()) }
+    }
+
+    pub async fn amend(&mut self, key: JobKey, amendment: Amendment, by: &str) -> Result<Result<(), Error>> {
+        Ok(match (amendment, self.jobs.get(&key).map(ActiveJob::stop)) {
+            (Amendment::RerunFailed { memory_mb }, _) => return self.rerun(key, Rerun::Failed { memory_mb }, by).await,
+            (_, None) => conflict("The job has already ended."),
+            (_, Some(Some(_))) => conflict("The job is being stopped."),
+            (Amendment::Finish, _) if self.jobs[&key].job.started_at.is_none() => {
+                conflict("It has not run yet. Cancel it instead.")
+            }
+            (Amendment::Finish, _) => {
+                self.stop_job(key, Stop::Finish { by: by.into() }, Timestamp::now());
+                Ok(())
+            }
+            (Amendment::AddTasks(tasks), _) => self.add_tasks(key, tasks, by),
+            (Amendment::Change(change), _) => self.change(key, change, by),
+        })
+    }
+
+    fn add_tasks(&mut self, key: JobKey, tasks: Vec<TaskSpec>, by: &str) -> Result<(), Error> {
+        let job = &self.jobs[&key];
+        let (mut spec, first) = (JobSpec::clone(&job.spec), job.tasks.len());
+        if let Some(index) = tasks.iter().position(|task| task.kind != TaskKind::Basic) {
+            return Err(Invalid::new(format!("tasks[{index}].kind"), "Only basic tasks can be added to a job.").into());
+        }
+        spec.stated
+            .iter_mut()
+            .for_each(|it| it.tasks.extend(tasks.iter().map(|task| TaskSpec { batch: None, ..task.clone() })));
+        spec.tasks.extend(tasks);
+        let count = spec.tasks.len() - first;
+        self.check_and_set_spec(key, spec).map_err(|error| match error {
+            Error::Invalid(fault) => {
+                let renumber = |(index, rest): (&str, &str)| {
+                    Some(format!("tasks[{}]{rest}", index.parse::<usize>().ok()?.checked_sub(first)?))
+                };
+                let field = fault.field.strip_prefix("tasks[").and_then(|it| it.split_once(']')).and_then(renumber);
+                Invalid::new(field.unwrap_or(fault.field), fault.message).into()
+            }
+            other => other,
+        })?;
+        self.log_change(key, by, &format!("added {}", crate::model::units::count(count as u64, "task")));
+        Ok(())
+    }
+
+    fn change(&mut self, key: JobKey, change: JobChange, by: &str) -> Result<(), Error> {
+        let JobChange { name, priority, hold_until, run_until_canceled, progress, progress_message } = change;
+        progress_message.iter().try_for_each(|message| check_label("progress_message", message))?;
+        if progress > Some(100) {
+            return Err(Invalid::new("progress", "Progress is from 0 to 100.").into());
+        }
+        let deeds = [
+            name.as_ref().map(|name| format!("renamed the job to {name}")),
+            priority.map(|priority| format!("set the priority to {priority}")),
+            hold_until.map(|time| format!("held the job until {}", time.strftime("%Y-%m-%d %H:%M:%S UTC"))),
+            run_until_canceled.map(|is_on| {
+                format!("let the job {}", if is_on { "run until it is canceled" } else { "end with its tasks" })
+            }),
+        ];
+        if deeds.iter().any(Option::is_some) {
+            let mut spec = JobSpec::clone(&self.jobs[&key].spec);
+            (spec.name, spec.priority, spec.hold_until) =
+                (name.unwrap_or(spec.name), priority.or(spec.priority), hold_until.or(spec.hold_until));
+            spec.run_until_canceled = run_until_canceled.unwrap_or(spec.run_until_canceled);
+            self.set_spec(key, spec.normalized()?);
+            deeds.iter().flatten().for_each(|deed| self.log_change(key, by, deed));
+        }
+        let facts = &mut self.job(key).job.facts;
+        facts.progress = progress.or(facts.progress);
+        progress_message.into_iter().for_each(|message| facts.progress_message = message);
+        Ok(())
+    }
+
+    pub fn check_and_set_spec(&mut self, key: JobKey, spec: JobSpec) -> Result<(), Error> {
+        let job = &self.jobs[&key];
+        let changed = self.draft(&job.job.owner, &job.job.account, spec.normalized()?);
+        self.check_weight(job, changed.weight.saturating_sub(job.weight))?;
+        self.check_fit(&changed, true)?;
+        self.set_spec(key, JobSpec::clone(&changed.spec));
+        Ok(())
+    }
+
+    pub fn set_spec(&mut self, key: JobKey, spec: JobSpec) {
+        self.count_load(key, false);
+        self.job(key).set_spec(spec);
+        self.count_load(key, true);
+        let job = &self.jobs[&key];
+        self.batch.changes.specs.insert(key, job.spec.clone());
+        self.batch.touched.allocations.extend(&job.allocations);
+    }
+
+    pub fn enforce_time_limit(&mut self, key: JobKey, now: Timestamp) {
+        let deadline = self.jobs.get(&key).filter(|job| job.stop().is_none()).and_then(ActiveJob::deadline);
+        if let Some(deadline) = deadline.filter(|deadline| *deadline <= now) {
+            self.stop_job(key, Stop::TimeLimit, deadline);
+        }
+    }
+
+    pub fn stop_job(&mut self, key: JobKey, stop: Stop, at: Timestamp) {
+        let (job, is_asked_for) = (&self.jobs[&key], stop.is_asked_for());
+        if !job.allocations.is_empty() && !matches!(stop, Stop::Refused { .. }) {
+            job.log(JobEventKind::Stopping, format!("Stopping. {}", job.explain(&stop)), &mut self.batch.changes);
+        }
+        self.job(key).set_stop(stop, at);
+        for held in self.jobs[&key].allocations.clone() {
+            let (allocation, ..) = self.work(held);
+            allocation.is_closing |= !allocation.is_release;
+            // Nobody should wait for a node that may never return. If it does, it kills what no longer counts.
+            if is_asked_for && self.members[&self.allocations[&held].node].node.health != Health::Ok {
+                self.end_allocation(held, &Fate::Stopped);
+            }
+        }
+    }
+}
+
+/// A value with no task is looked for in every sweep.
+pub fn select(job: &ActiveJob, JobPart { task, value }: JobPart) -> Result<Selection, Error> {
+    let tasks = (1..).zip(&job.spec.tasks).filter(|(number, _)| task.is_none_or(|task| task == *number));
+    let subtasks = |(number, spec): (u32, &TaskSpec)| match value {
+        _ if !spec.kind.is_work() => None,
+        Some(value) => sweep::subtask_among(spec.ranges(), value).map(|subtask| (number, subtask..subtask + 1)),
+        None => Some((number, 0..u32::MAX)),
+    };
+    match (Vec::from_iter(tasks.filter_map(subtasks)), value) {
+        (selection, _) if !selection.is_empty() => Ok(selection),
+        (_, Some(value)) => Err(Invalid::new("value", format!("It has no run with the value {value}.")).into()),
+        (_, None) => conflict("A task that prepares or releases nodes goes with its job."),
+    }
+}
