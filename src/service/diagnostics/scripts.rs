@@ -56,7 +56,7 @@ impl Service {
     /// Adds it, or replaces the one of its name.
     pub async fn set_site_check(&self, caller: &Caller, mut check: SiteCheck) -> Result<SiteCheck> {
         let permit = caller.permit(Action::ChangeChecks)?;
-        check.script = check.script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        check.script = check.script.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         check_name("name", &check.name)?;
         check_name("account", &check.account)?;
         let faults = [
