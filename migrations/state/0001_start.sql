@@ -167,6 +167,18 @@ CREATE UNIQUE INDEX nodes_by_name ON nodes (cluster, LOWER(name));
 CREATE INDEX nodes_in_order ON nodes (sort_name, key);
 CREATE INDEX nodes_in_operation ON nodes (key) WHERE operation IS NOT NULL;
 
+-- Imported, and not joined yet.
+CREATE TABLE expected_nodes (
+    cluster TEXT NOT NULL,
+    -- Lower case.
+    name TEXT NOT NULL,
+    mac_addresses TEXT NOT NULL,
+    template TEXT NOT NULL,
+    node_groups TEXT NOT NULL,
+    location TEXT NOT NULL,
+    PRIMARY KEY (cluster, name)
+);
+
 -- Pieces of what each node's latest provisioning printed.
 CREATE TABLE provisioning_log (
     key BIGSERIAL PRIMARY KEY,

@@ -86,9 +86,8 @@ impl NodeCommand {
                 None => (node.state, node.reason, node.operation) = (NodeState::Online, String::new(), None),
             },
             Self::Offline { reason } | Self::ForceOffline { reason } => {
-                let is_forced = matches!(self, Self::ForceOffline { .. });
                 node.operation.take_if(|it| it.kind == OperationKind::Provision);
-                node.operation.iter_mut().for_each(|reboot| reboot.then_online &= is_forced);
+                node.operation.iter_mut().for_each(|reboot| reboot.then_online = false);
                 (node.state, node.reason) = (closed, reason.clone());
             }
             Self::Reboot { .. } if kind == Some(OperationKind::Reboot) => {}

@@ -1,5 +1,8 @@
 //! Other programs' file formats. Nothing here does I/O.
 
+pub mod node_list;
 pub mod roster;
 pub mod sbatch;
+mod sheet;
 pub mod swf;
+mod xml;

@@ -8,9 +8,10 @@ use utoipa::ToSchema;
 
 use super::{AgentEvent, Hub, locked};
 use crate::link::join::{JoinAnswer, JoinRequest};
-use crate::model::node::{Health, Node, NodeOperation, NodeRole, NodeState, OperationKind, Reading};
+use crate::model::node::{Health, Node, NodeOperation, NodeRole, NodeState, OperationKind, Reading, checked_groups};
 use crate::model::person::{AuditRecord, Door};
 use crate::model::{NodeKey, check_name, shorten};
+use crate::store::nodes::Admission;
 
 const REMEMBERED_FAILURES: usize = 20;
 
@@ -60,8 +61,7 @@ impl Hub {
 
     /// A certificate, or why there is none.
     async fn admit(&self, request: &JoinRequest, address: &str) -> anyhow::Result<Result<String, String>> {
-        let JoinRequest { secret, name, public_key, facts, .. } = request;
-        let now = Timestamp::now();
+        let (JoinRequest { secret, public_key, .. }, now) = (request, Timestamp::now());
         let Some(admission) = self.store.admission(secret).await? else {
             return Ok(Err("The head does not know this join token. Make a new one on the Nodes page.".into()));
         };
@@ -72,22 +72,17 @@ impl Hub {
         let Some(backend) = self.clusters.get(&admission.cluster) else {
             return Ok(Err(format!("The join token is for {}, a cluster that is gone.", admission.cluster)));
         };
-        let template = self.store.node_template(&admission.template).await?;
-        let series = template.as_ref().and_then(|template| template.series().ok()?);
-        if let (Err(invalid), None) = (check_name("name", name), &series) {
-            return Ok(Err(format!("{invalid} Choose another with --name.")));
-        }
         let certify = |name: &str| {
-            self.authority
-                .certify_agent(name, public_key)
-                .map_err(|_| String::from("The agent's public key cannot be read."))
+            let certificate = self.authority.certify_agent(name, public_key);
+            certificate.map_err(|_| String::from("The agent's public key cannot be read."))
         };
         // Held from here, so that no two nodes are given one name.
         let mut write = self.store.write().await?;
         match self.store.node_with_public_key(public_key).await? {
+            // It may have been given its name, and not have heard.
             Some(known)
-                if (series.is_some() || known.name.eq_ignore_ascii_case(name))
-                    && known.cluster == admission.cluster =>
+                if known.cluster == admission.cluster
+                    && (known.name.eq_ignore_ascii_case(&request.name) || known.address == address) =>
             {
                 return Ok(certify(&known.name));
             }
@@ -99,71 +94,108 @@ impl Hub {
             }
             None => {}
         }
-        // Slurm may list the machine already.
-        let listed = self.store.node(&admission.cluster, name).await?.filter(|node| !node.has_agent());
-        let name = &match (&listed, series) {
-            (Some(listed), _) => listed.name.clone(),
-            (None, None) => name.clone(),
-            (None, Some(series)) => {
-                let taken: HashSet<_> =
-                    self.store.node_names_containing(&admission.cluster, series.prefix).await?.into_iter().collect();
-                let Some(free) = series.names().find(|name| !taken.contains(&name.to_ascii_lowercase())) else {
-                    return Ok(Err(format!(
-                        "The naming series of the template {} has no name left.",
-                        admission.template
-                    )));
-                };
-                free
-            }
+        let Newcomer { mut node, replaces, was_expected } = match self.newcomer(request, admission, address).await? {
+            Ok(newcomer) => newcomer,
+            Err(why) => return Ok(Err(why)),
         };
-        let certificate = match certify(name) {
-            Ok(certificate) => certificate,
+        let (name, certificate) = match certify(&node.name) {
+            Ok(certificate) => (node.name.clone(), certificate),
             refusal => return Ok(refusal),
         };
-        let mut node = Node {
-            key: NodeKey::default(),
-            cluster: admission.cluster,
-            name: name.clone(),
-            state: admission.state,
-            reason: String::new(),
-            health: Health::Ok,
-            roles: admission.roles,
-            groups: Vec::new(),
-            template: String::new(),
-            location: String::new(),
-            operation: None,
-            address: address.to_owned(),
-            facts: facts.clone().bounded(),
-            reading: Reading::default(),
-            cores_in_use: 0,
-            memory_in_use_mb: 0,
-            joined_at: now,
-            seen_at: now,
-        };
-        if let Some(template) = template {
-            let then_online = node.state == NodeState::Online;
-            node.operation = Some(NodeOperation::new(OperationKind::Provision, name, then_online));
-            (node.template, node.roles, node.groups) = (template.name, template.roles, template.groups);
-            node.state = node.shown_state(if then_online { NodeState::Offline } else { node.state });
-        }
-        if let Some(listed) = listed {
-            write.remove_node_without_agent(listed.key).await?;
-            (node.groups, node.location) = (listed.groups, listed.location);
-            if !node.roles.contains(&NodeRole::Compute) {
-                node.roles.insert(0, NodeRole::Compute);
-            }
-            if node.state != NodeState::Unapproved {
-                (node.state, node.reason) = (listed.state, listed.reason);
-            }
+        if let Some(listed) = replaces {
+            write.remove_node_without_agent(listed).await?;
         }
         let Some(key) = write.add_node(&node, Some(public_key)).await? else {
             return Ok(Err(format!("A node named {name} exists. Remove it first, or choose another with --name.")));
         };
+        if was_expected {
+            write.forget_expected_nodes(&node.cluster, Some(&name)).await?;
+        }
         let message = format!("Node {name} of {}: joined as {}", node.cluster, node.state);
-        let (actor, origin, action) = (name.clone(), address.to_owned(), "node.join".into());
-        write.commit_with(AuditRecord { at: now, actor, door: Door::Node, origin, action, message }).await?;
+        let (origin, action) = (address.to_owned(), "node.join".into());
+        write.commit_with(AuditRecord { at: now, actor: name, door: Door::Node, origin, action, message }).await?;
         node.key = key;
         backend.send(AgentEvent::Joined(Box::new(node))).await.map_err(|_| anyhow::anyhow!("its backend stopped"))?;
         Ok(Ok(certificate))
     }
+
+    /// What the machine is to be: as an imported list says, or else as its join token does.
+    async fn newcomer(
+        &self,
+        request: &JoinRequest,
+        admission: Admission,
+        address: &str,
+    ) -> anyhow::Result<Result<Newcomer, String>> {
+        let Admission { cluster, state, roles, template, .. } = admission;
+        let expected = self.store.expected_node(&cluster, &request.name, &request.mac_addresses).await?;
+        let template = expected.as_ref().map(|it| &it.template).filter(|it| !it.is_empty()).unwrap_or(&template);
+        let template = self.store.node_template(template).await?;
+        let name = expected.as_ref().map_or(&request.name, |it| &it.name);
+        // Slurm may list the machine already.
+        let listed = self.store.node(&cluster, name).await?.filter(|node| !node.has_agent());
+        let series = template.as_ref().filter(|_| expected.is_none()).and_then(|it| it.series().ok()?);
+        let name = match (&listed, series) {
+            (Some(listed), _) => listed.name.clone(),
+            (None, None) => name.clone(),
+            (None, Some(series)) => {
+                let taken = HashSet::<_>::from_iter(self.store.node_names_containing(&cluster, series.prefix).await?);
+                let Some(free) = series.names().find(|name| !taken.contains(&name.to_ascii_lowercase())) else {
+                    return Ok(Err("The naming series of its template has no name left.".into()));
+                };
+                free
+            }
+        };
+        if let Err(invalid) = check_name("name", &name) {
+            return Ok(Err(format!("{invalid} Choose another with --name.")));
+        }
+        let (groups, location) =
+            expected.as_ref().map(|it| (it.groups.clone(), it.location.clone())).unwrap_or_default();
+        let mut node = Node {
+            key: NodeKey::default(),
+            cluster,
+            name,
+            state: if expected.is_some() && state == NodeState::Unapproved { NodeState::Offline } else { state },
+            reason: String::new(),
+            health: Health::Ok,
+            roles,
+            groups,
+            template: String::new(),
+            location,
+            operation: None,
+            address: address.to_owned(),
+            facts: request.facts.clone().bounded(),
+            reading: Reading::default(),
+            cores_in_use: 0,
+            memory_in_use_mb: 0,
+            joined_at: Timestamp::now(),
+            seen_at: Timestamp::now(),
+        };
+        if let Some(template) = template {
+            let then_online = node.state == NodeState::Online;
+            node.operation = Some(NodeOperation::new(OperationKind::Provision, &node.name, then_online));
+            node.state = node.shown_state(if then_online { NodeState::Offline } else { node.state });
+            node.groups = match checked_groups([node.groups, template.groups].concat()) {
+                Ok(groups) => groups,
+                Err(invalid) => return Ok(Err(invalid.message)),
+            };
+            (node.template, node.roles) = (template.name, template.roles);
+        }
+        if let Some(listed) = &listed {
+            (node.groups, node.location) = (listed.groups.clone(), listed.location.clone());
+            if !node.roles.contains(&NodeRole::Compute) {
+                node.roles.insert(0, NodeRole::Compute);
+            }
+            if node.state != NodeState::Unapproved {
+                (node.state, node.reason) = (node.shown_state(listed.state), listed.reason.clone());
+            }
+        }
+        Ok(Ok(Newcomer { node, replaces: listed.map(|it| it.key), was_expected: expected.is_some() }))
+    }
+}
+
+struct Newcomer {
+    node: Node,
+    /// The same machine without an agent.
+    replaces: Option<NodeKey>,
+    was_expected: bool,
 }

@@ -26,6 +26,16 @@ pub fn parse_duration(text: &str) -> Result<u64, String> {
     seconds.ok_or_else(|| format!("\"{text}\" is not a length of time: write it like 45m, 2h 30m or 3d"))
 }
 
+/// A price, with no currency.
+pub fn parse_rate(text: &str) -> Result<f64, String> {
+    decimal(text).ok_or_else(|| format!("\"{text}\" is not a rate: write it like 2.50, with a point and no currency"))
+}
+
+/// With two decimals, or as many as it needs.
+pub fn rate(rate: f64) -> String {
+    Some(format!("{rate:.2}")).filter(|short| short.parse() == Ok(rate)).unwrap_or_else(|| rate.to_string())
+}
+
 fn decimal(text: &str) -> Option<f64> {
     let text = text.trim();
     text.chars().all(|c| c.is_ascii_digit() || c == '.').then(|| text.parse().ok())?

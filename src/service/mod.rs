@@ -70,6 +70,7 @@ pub struct Service {
     /// Of those from the directory, as it last told.
     held_groups: std::sync::Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
     filter: Option<rules::Filter>,
+    node_runs: nodes::clusrun::NodeRuns,
     former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.
     numbering: tokio::sync::Mutex<()>,

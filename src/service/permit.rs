@@ -67,6 +67,10 @@ words! {
         ReadProvisioningLog = "node.read_provisioning_log",
         ManageNodeTemplates = "node.templates",
         ManageNodeGroups = "node.groups",
+        ImportNodes = "node.import",
+        /// Outside any job, and as root where an agent allows it.
+        RunOnNodes = "node.run",
+        FilesOnNodes = "node.files",
         ViewPeople = "person.view",
         AddPerson = "person.add",
         ChangePerson = "person.change",
@@ -116,6 +120,7 @@ impl Action {
             }
             DeletePerson | ManageGroups => &[Role::Admin],
             ReadProvisioningLog => &[Role::Operator],
+            ImportNodes | RunOnNodes | FilesOnNodes => &[Role::Admin],
             RebootNode | ProvisionNode | ManageNodeTemplates | ManageNodeGroups => &[Role::Admin],
             InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {
                 &[Role::Admin]

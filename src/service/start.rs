@@ -97,6 +97,7 @@ impl Service {
             looked_up,
             held_groups: Default::default(),
             filter,
+            node_runs: Default::default(),
             former_passwords: Default::default(),
             numbering,
             _lock: lock,

@@ -9,6 +9,7 @@ pub mod changes;
 pub mod charges;
 pub mod credentials;
 mod database;
+pub mod expected_nodes;
 mod favourites;
 mod findings;
 pub mod incidents;

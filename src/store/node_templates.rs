@@ -31,12 +31,13 @@ impl Write<'_> {
         sql!(statement, it.name, json(it)).run(&mut self.tx).await.map(drop)
     }
 
-    /// Says whether it is gone. It stays while a join command names it.
+    /// Says whether it is gone. It stays while a join command or an imported node names it.
     pub async fn remove_node_template(&mut self, name: &str) -> Result<bool> {
         self.topics.push(Topic::Nodes);
         let statement = "DELETE FROM node_templates WHERE name = ?
-            AND NOT EXISTS (SELECT 1 FROM join_tokens WHERE template = ? AND expires_at > ?)";
-        Ok(sql!(statement, name, name, jiff::Timestamp::now()).run(&mut self.tx).await? > 0)
+            AND NOT EXISTS (SELECT 1 FROM join_tokens WHERE template = ? AND expires_at > ?)
+            AND NOT EXISTS (SELECT 1 FROM expected_nodes WHERE template = ?)";
+        Ok(sql!(statement, name, name, jiff::Timestamp::now(), name).run(&mut self.tx).await? > 0)
     }
 
     pub async fn clear_provisioning_log(&mut self, node: NodeKey) -> Result<()> {

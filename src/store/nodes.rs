@@ -154,10 +154,11 @@ impl Store {
         sql!(NODES).then(sql!("AND operation IS NOT NULL ORDER BY key")).all(self.readers(), node).await
     }
 
-    /// In lower case.
+    /// In lower case, and with those of imported nodes.
     pub async fn node_names_containing(&self, cluster: &str, part: &str) -> Result<Vec<String>> {
-        let statement = "SELECT LOWER(name) AS it FROM nodes WHERE cluster = ? AND LOWER(name) LIKE ? ESCAPE '!'";
-        sql!(statement, cluster, containing(part)).all(self.readers(), |row| row.get("it")).await
+        let statement = "SELECT LOWER(name) AS it FROM nodes WHERE cluster = ? AND LOWER(name) LIKE ? ESCAPE '!'
+            UNION ALL SELECT name FROM expected_nodes WHERE cluster = ?";
+        sql!(statement, cluster, containing(part), cluster).all(self.readers(), |row| row.get("it")).await
     }
 
     pub async fn all_nodes(&self, cluster: &str) -> Result<Vec<Node>> {

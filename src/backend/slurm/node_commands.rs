@@ -72,16 +72,23 @@ impl Slurm {
     async fn scontrol(&self, wish: &Wish, nodes: &str) -> Result<(), Failure> {
         let because = |reason: &str| format!("Reason=\"{reason}\"");
         let update = |state: &str| vec!["update".into(), format!("NodeName={nodes}"), format!("State={state}")];
-        let args = match wish {
-            Wish::Resume => update("RESUME"),
-            Wish::Drain(reason) => [update("DRAIN"), vec![because(reason)]].concat(),
-            Wish::Down(reason) => [update("DOWN"), vec![because(reason)]].concat(),
+        let drain = |reason| [update("DRAIN"), vec![because(reason)]].concat();
+        let calls = match wish {
+            Wish::Resume => vec![update("RESUME")],
+            Wish::Drain(reason) => vec![drain(reason)],
+            // With `ReturnToService=2`, a node that is only down is back as soon as its slurmd is heard.
+            Wish::Down(reason) => vec![drain(reason), [update("DOWN"), vec![because(reason)]].concat()],
             Wish::Reboot { reason, resumes } => {
-                let next = format!("nextstate={}", if *resumes { "RESUME" } else { "DOWN" });
-                vec!["reboot".into(), "ASAP".into(), next, format!("reason={reason}"), nodes.into()]
+                let how = if *resumes { &["reboot", "ASAP", "nextstate=RESUME"][..] } else { &["reboot"] };
+                vec![
+                    how.iter().map(|word| word.to_string()).chain([format!("reason={reason}"), nodes.into()]).collect(),
+                ]
             }
         };
-        self.tools.query("scontrol", args).await.map(drop)
+        for args in calls {
+            self.tools.query("scontrol", args).await?;
+        }
+        Ok(())
     }
 
     fn explained(&self, failure: Failure) -> Error {

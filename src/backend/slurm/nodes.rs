@@ -169,7 +169,11 @@ impl Nodes {
                 // Only an administrator lets an agent in.
                 (_, true) if old.state == NodeState::Unapproved => {}
                 (None, true) => nodes.push(Node {
-                    state: if old.state == NodeState::Draining { NodeState::Offline } else { old.state },
+                    state: if old.state == NodeState::Draining {
+                        old.shown_state(NodeState::Offline)
+                    } else {
+                        old.state
+                    },
                     roles: login_role(old).collect(),
                     groups: Vec::new(),
                     cores_in_use: 0,
@@ -278,7 +282,11 @@ impl Nodes {
             let is_busy = is_slurms
                 && (old.cores_in_use > 0 || !matches!(old.state, NodeState::Offline | NodeState::Provisioning));
             if command.apply(&mut node, is_busy).is_ok() {
-                let roles = is_slurms.then_some(NodeRole::Compute).into_iter().chain(login_role(&node)).collect();
+                // A template cannot take from a login node the only role that it has.
+                let roles = match is_slurms {
+                    true => [NodeRole::Compute].into_iter().chain(login_role(&node)).collect(),
+                    false => old.roles.clone(),
+                };
                 nodes.push(Node { roles, groups: old.groups.clone(), ..node });
             }
         }

@@ -3,9 +3,11 @@
 mod alert;
 mod api;
 mod check;
+mod clusrun;
 mod diagnostics;
 mod group;
 mod help_desk;
+mod hpcfile;
 mod import;
 mod job;
 mod log;
@@ -38,6 +40,10 @@ pub enum Command {
     Node(InCluster<node::Command>),
     /// Show what was used, and metrics over time
     Report(Client<report::Command>),
+    /// Run a command on many nodes at once
+    Clusrun(clusrun::Options),
+    /// Copy, list and delete files on nodes
+    Hpcfile(InCluster<hpcfile::Command>),
     /// Find, help, add and change people
     User(Client<user::Command>),
     /// List and change the directory's groups
@@ -117,6 +123,11 @@ pub fn run(command: Command) -> Result<()> {
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,
+            Command::Clusrun(it) => {
+                let session = Session::open(it.json, it.cluster.clone())?;
+                clusrun::run(it, &session).await
+            }
+            Command::Hpcfile(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Alert(it) => it.command.run(&whole_portal(it.json)?).await,

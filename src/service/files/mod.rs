@@ -1,5 +1,6 @@
 //! A person's files, through their own worker on a login node. No role reaches anybody else's.
 
+mod on_node;
 mod transfer;
 
 use serde::Deserialize;
@@ -15,6 +16,7 @@ use crate::link::worker::{Fault, FaultKind, Request};
 use crate::model::files::{
     FileDetails, FileKind, FileOperation, FileOrder, FileWork, Listing, Places, check_path, shown,
 };
+use crate::model::node::Node;
 use crate::model::{Invalid, Paging, check_label, shorten};
 use crate::store::jobs::Direction;
 
@@ -42,6 +44,8 @@ pub struct Files<'a> {
     caller: &'a Caller,
     account: &'a str,
     pub cluster: &'a str,
+    /// Instead of a login node.
+    node: Option<Node>,
 }
 
 impl From<Fault> for Error {
@@ -67,7 +71,13 @@ impl Service {
             let fix = format!("nodehouse user set {name} --account NAME");
             Error::Conflict(format!("{name} has no OS account, and so no files. An administrator can give one: {fix}"))
         })?;
-        Ok(Files { service: self, caller, account, cluster: &self.cluster(cluster.unwrap_or("default"))?.name })
+        Ok(Files {
+            service: self,
+            caller,
+            account,
+            cluster: &self.cluster(cluster.unwrap_or("default"))?.name,
+            node: None,
+        })
     }
 }
 
@@ -185,7 +195,13 @@ impl Files<'_> {
     }
 
     async fn audit(&self, message: String) -> Result<()> {
-        let record = self.caller.permit(Action::ChangeFiles)?.audit(format!("{message}, on {}", self.cluster));
+        let record = match &self.node {
+            None => self.caller.permit(Action::ChangeFiles)?.audit(format!("{message}, on {}", self.cluster)),
+            Some(Node { name, cluster, .. }) => {
+                let permit = self.caller.permit(Action::FilesOnNodes)?;
+                permit.audit(format!("Node {name} of {cluster}: {message}, as {}", self.account))
+            }
+        };
         Ok(self.service.store.write().await?.commit_with(record).await?)
     }
 
@@ -193,17 +209,24 @@ impl Files<'_> {
         self.open(ask).await.map(|(answer, _)| answer)
     }
 
-    /// Always on the first login node that is connected, so that a person finds their operations again.
-    async fn open<T: DeserializeOwned>(&self, ask: Ask) -> Result<(T, Stream)> {
+    /// Always the first that is connected, so that a person finds their operations again.
+    async fn login_node(&self) -> Result<Node> {
         let Service { store, hub, .. } = self.service;
         let node = store.login_nodes(self.cluster).await?.into_iter().find(|node| hub.is_connected(node.key));
-        let node = node.ok_or_else(|| {
+        node.ok_or_else(|| {
             Error::Unavailable(format!(
                 "Files are reached through a login node, and {} has none connected.",
                 self.cluster
             ))
-        })?;
-        let request = Request::Files(FileRequest { roots: self.service.current_settings().file_roots, ask });
+        })
+    }
+
+    async fn open<T: DeserializeOwned>(&self, ask: Ask) -> Result<(T, Stream)> {
+        let (node, roots) = match &self.node {
+            Some(node) => (node.clone(), Vec::new()),
+            None => (self.login_node().await?, self.service.current_settings().file_roots),
+        };
+        let (hub, request) = (&self.service.hub, Request::Files(FileRequest { roots, ask }));
         let silent = |error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
         let (answer, stream) = hub.ask_worker(node.key, self.account, &request).await.map_err(silent)?;
         Ok((answer?, stream))

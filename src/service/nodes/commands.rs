@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::NodeFilter;
 use crate::backend::NodeCommand;
-use crate::model::hostlist::HostList;
+use crate::model::hostlist::{self, HostList};
 use crate::model::node::{Health, Node, NodeChange, NodeState};
 use crate::model::{Invalid, check_label, words};
 use crate::service::permit::Permit;
@@ -81,6 +81,14 @@ pub struct NodeSelection {
     pub health: Option<Health>,
 }
 
+impl NodeSelection {
+    pub fn is_stated(&self) -> bool {
+        let has_text =
+            [&self.nodes, &self.q, &self.group, &self.template].into_iter().flatten().any(|it| !it.trim().is_empty());
+        self.all || has_text || self.state.is_some() || self.health.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NodeOutcome {
     pub name: String,
@@ -130,17 +138,22 @@ impl Service {
         Ok(outcomes.chain(unknown).collect())
     }
 
+    pub async fn host_list(&self, caller: &Caller, cluster: &str, select: &NodeSelection) -> Result<String> {
+        caller.permit(Action::RunOnNodes)?;
+        let (nodes, unknown) = self.select_nodes(&self.cluster(cluster)?.name, select).await?;
+        Ok(hostlist::fold(nodes.iter().map(|node| &node.name).chain(&unknown).map(String::as_str)))
+    }
+
     /// In the order of their names, and the names in its host list that no node has.
     pub(in crate::service) async fn select_nodes(
         &self,
         cluster: &str,
         select: &NodeSelection,
     ) -> Result<(Vec<Node>, Vec<String>)> {
-        let NodeSelection { all, nodes, exclude, q, group, template, state, health } = select.clone();
+        let NodeSelection { nodes, exclude, q, group, template, state, health, .. } = select.clone();
         let stated = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let [nodes, exclude, q, group, template] = [nodes, exclude, q, group, template].map(stated);
-        if !all && [&nodes, &q, &group, &template].iter().all(|it| it.is_none()) && state.is_none() && health.is_none()
-        {
+        if !select.is_stated() {
             return Err(Invalid::new("nodes", "Say which nodes: by a host list, by a group, or all.").into());
         }
         let read = |field, list: &Option<String>| HostList::parse(field, list.as_deref().unwrap_or_default());
@@ -183,6 +196,17 @@ impl Service {
     }
 }
 
-fn record(permit: &Permit, node: &Node, command: &NodeCommand) -> crate::model::person::AuditRecord {
+/// A sentence about a node without its name, so that those about several can be folded.
+pub fn anonymous(sentence: &str, name: &str) -> String {
+    let sentence = sentence
+        .strip_prefix(name)
+        .filter(|rest| rest.starts_with(' '))
+        .map_or(sentence.into(), |rest| format!("It{rest}"));
+    [" ", ":", ".", ","]
+        .iter()
+        .fold(sentence, |text, next| text.replace(&format!(" on {name}{next}"), &format!(" on the node{next}")))
+}
+
+pub(super) fn record(permit: &Permit, node: &Node, command: &NodeCommand) -> crate::model::person::AuditRecord {
     permit.audit(format!("Node {} of {}: {command}", node.name, node.cluster))
 }

@@ -1,7 +1,10 @@
 //! Looking at nodes, and inviting new ones.
 
+mod checklist;
+pub(super) mod clusrun;
 mod commands;
 mod groups;
+mod import;
 mod operations;
 pub(super) mod script;
 mod templates;
@@ -10,8 +13,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::commands::{NodeAction, NodeOrder, NodeOutcome, NodeSelection};
+pub use self::checklist::FirstStep;
+pub use self::clusrun::{NewNodeRun, NodeRun, NodeRunResult, NodeRunState};
+pub use self::commands::{NodeAction, NodeOrder, NodeOutcome, NodeSelection, anonymous};
 pub use self::groups::{NodeGroup, NodeGroupSettings};
+pub use self::import::{ExpectedNode, NodeImport, NodeImportOptions, NodeImportRow};
 pub(super) use self::operations::watch;
 use super::{Action, Caller, Error, JoinFailure, Result, Service};
 use crate::link::join::JoinToken;
@@ -19,7 +25,7 @@ use crate::link::secret;
 use crate::model::node::{Node, NodeRole, NodeState, checked_roles};
 use crate::model::{Invalid, Page, Paging};
 use crate::store::nodes::Admission;
-pub use crate::store::nodes::{NodeFilter, OpenInvitation};
+pub use crate::store::nodes::{NodeFilter, NodeSort, OpenInvitation};
 
 const MAX_INVITATION_HOURS: u32 = 366 * 24;
 
@@ -62,15 +68,18 @@ impl Service {
         filter: &NodeFilter,
         paging: &Paging,
     ) -> Result<Page<Node>> {
+        let found = self.store.nodes(self.cluster_name(cluster)?, &self.within_sight(caller, filter)?, paging).await?;
+        Ok(found.map(|node| self.redacted(caller, node)))
+    }
+
+    pub async fn count_nodes(&self, caller: &Caller, cluster: Option<&str>, filter: &NodeFilter) -> Result<u32> {
+        Ok(self.store.count_nodes(self.cluster_name(cluster)?, &self.within_sight(caller, filter)?).await?)
+    }
+
+    fn within_sight(&self, caller: &Caller, filter: &NodeFilter) -> Result<NodeFilter> {
         caller.permit(Action::ViewCluster)?;
         let hidden = self.clusters.iter().filter(|cluster| cluster.privacy_from(caller).nodes);
-        let filter =
-            NodeFilter { hidden_clusters: hidden.map(|cluster| cluster.name.clone()).collect(), ..filter.clone() };
-        Ok(self
-            .store
-            .nodes(self.cluster_name(cluster)?, &filter, paging)
-            .await?
-            .map(|node| self.redacted(caller, node)))
+        Ok(NodeFilter { hidden_clusters: hidden.map(|cluster| cluster.name.clone()).collect(), ..filter.clone() })
     }
 
     pub async fn node(&self, caller: &Caller, cluster: &str, name: &str) -> Result<Node> {

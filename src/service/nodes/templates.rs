@@ -53,7 +53,9 @@ impl Service {
             return Err(Error::Conflict(format!("The template {name} is in use on {users}. Give them another first.")));
         }
         if !write.remove_node_template(&name).await? {
-            return Err(Error::Conflict(format!("A join command gives nodes the template {name}. Revoke it first.")));
+            return Err(Error::Conflict(format!(
+                "A join command or an imported node names the template {name}. Revoke or forget that first."
+            )));
         }
         Ok(write.commit_with(permit.audit(format!("Deleted the node template {name}"))).await?)
     }

@@ -1,7 +1,9 @@
 use super::*;
 use crate::model::AllocationKey;
 use crate::model::node::{Health, Node, NodeFacts, NodeOperation, NodeRole, NodeState, OperationKind, Reading};
+use crate::model::node_template::NodeTemplate;
 use crate::store::changes::Holding;
+use crate::store::expected_nodes::ExpectedNode;
 use crate::store::jobs::JobFilter;
 use crate::store::node_groups::NodeGroup;
 use crate::store::nodes::{Admission, NodeFilter};
@@ -10,6 +12,7 @@ on_each_database! {
     a_node_is_known_by_its_name_and_its_key_until_it_is_removed,
     nodes_are_filtered_and_come_in_natural_order,
     what_jobs_hold_adds_up,
+    an_expected_node_is_found_by_its_address_before_its_name_and_keeps_its_template,
     join_tokens_last_until_they_are_cleared_away,
 }
 
@@ -172,5 +175,27 @@ async fn join_tokens_last_until_they_are_cleared_away(lab: Lab) -> Result<()> {
     assert!(lab.admission("old").await?.is_none());
     let found = lab.admission("new").await?.unwrap();
     assert_eq!((found.cluster.as_str(), found.state, found.roles, found.expires_at), ("main", state, roles, at(3)));
+    Ok(())
+}
+
+async fn an_expected_node_is_found_by_its_address_before_its_name_and_keeps_its_template(lab: Lab) -> Result<()> {
+    let expected = |name: &str, mac_addresses| {
+        let (cluster, template, location) = ("main".into(), "plain".into(), String::new());
+        ExpectedNode { cluster, name: name.into(), mac_addresses, template, groups: Vec::new(), location }
+    };
+    let mac = || vec!["02005e0000a1".to_owned()];
+    let mut write = lab.write().await?;
+    write.save_node_template(&NodeTemplate { name: "plain".into(), ..Default::default() }).await?;
+    write.expect_nodes(&[&expected("cn1", Vec::new()), &expected("cn2", mac())]).await?;
+    assert!(!write.remove_node_template("plain").await?);
+    write.commit().await?;
+    for (name, macs, found) in [("CN1", vec![], Some("cn1")), ("cn1", mac(), Some("cn2")), ("cn2", vec![], None)] {
+        assert_eq!(lab.expected_node("main", name, &macs).await?.map(|it| it.name).as_deref(), found);
+    }
+    assert_eq!(walk(async |page| lab.expected_nodes(None, page).await).await?.len(), 2);
+    assert_eq!(lab.node_names_containing("main", "cn").await?.len(), 2);
+    let mut write = lab.write().await?;
+    assert_eq!(write.forget_expected_nodes("main", None).await?, 2);
+    assert!(write.remove_node_template("plain").await?);
     Ok(())
 }

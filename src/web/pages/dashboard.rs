@@ -16,7 +16,7 @@ use crate::model::metric::Metric;
 use crate::model::node::{Health, Node, NodeState};
 use crate::model::{Page, Paging};
 use crate::service::jobs::{Direction, JobFilter};
-use crate::service::nodes::NodeFilter;
+use crate::service::nodes::{FirstStep, NodeFilter};
 use crate::service::overview::{NodeTally, Overview};
 use crate::service::{Action, Result};
 use crate::web::Portal;
@@ -38,6 +38,7 @@ struct Dashboard {
     loads: Vec<Overview>,
     /// Nodes that wait for the viewer's approval. Silent ones are alerts.
     troubled: Vec<Node>,
+    first_steps: Vec<FirstStep>,
     queue: Page<Job>,
     jobs: Page<Job>,
 }
@@ -60,6 +61,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
         overview: Overview::sum(loads.iter()),
         loads,
         troubled,
+        first_steps: if caller.may(Action::InviteNode) { service.first_steps(caller).await? } else { Vec::new() },
         queue: service.jobs(caller, None, &queued, &Paging::first(4)).await?,
         jobs: service.jobs(caller, None, &own, &Paging::first(JOBS_SHOWN)).await?,
         viewer,
@@ -67,6 +69,10 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
 }
 
 impl Dashboard {
+    fn is_next_step(&self, index: &usize) -> bool {
+        self.first_steps.iter().position(|step| !step.done) == Some(*index)
+    }
+
     fn clusters(&self) -> impl Iterator<Item = (&Cluster, &Overview)> {
         self.viewer.clusters.iter().zip(&self.loads)
     }

@@ -20,7 +20,7 @@ use crate::web::request::{Body, Query};
 const ROWS: u32 = 50;
 
 /// Those that spreadsheets save CSV in, by the names that people know them by.
-const ENCODINGS: [(&str, &str); 9] = [
+pub(super) const ENCODINGS: [(&str, &str); 9] = [
     ("", "Unicode (UTF-8 or UTF-16)"),
     ("windows-1252", "Western European (Windows)"),
     ("macintosh", "Western European (Mac)"),

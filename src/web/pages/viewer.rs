@@ -44,6 +44,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
         "Cluster",
         &[
             entry("Nodes", "/nodes", Action::ViewCluster),
+            entry("Run a command", "/clusrun", Action::RunOnNodes),
             entry("Charts", "/charts", Action::ViewCluster),
             entry("Reports", "/reports", Action::ViewCluster),
         ],

@@ -3,6 +3,7 @@
 mod faults;
 pub mod lab;
 mod managing;
+mod nodes;
 mod seeing;
 mod usage;
 mod watching;

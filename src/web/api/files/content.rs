@@ -19,7 +19,7 @@ use crate::web::Portal;
 use crate::web::problem::Problem;
 use crate::web::request::Query;
 
-const CHUNK_BYTES: usize = 256 << 10;
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
 const INERT: &str = "default-src 'none'; frame-ancestors 'none'; sandbox";
 /// Browsers show a PDF in a viewer of their own, with its own origin, and not in a sandbox.
 const FRAMED: &str = "default-src 'none'; frame-ancestors 'self'";
@@ -135,7 +135,7 @@ fn etag(version: &str) -> String {
 }
 
 /// An SVG stays an attachment: an `img` shows it all the same, and runs none of its scripts.
-fn served_as(name: &str, media_type: Option<&'static str>) -> [(HeaderName, String); 3] {
+pub(super) fn served_as(name: &str, media_type: Option<&'static str>) -> [(HeaderName, String); 3] {
     let disposition = if media_type.is_some_and(|it| it != SVG) { "inline" } else { "attachment" };
     let name = shown(name);
     let escaped = name.bytes().map(|byte| match byte {

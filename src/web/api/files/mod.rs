@@ -1,6 +1,7 @@
 //! The caller's own files: looking, changing, and where there is room.
 
 mod content;
+mod on_node;
 mod uploads;
 
 use axum::extract::State;
@@ -29,6 +30,7 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(list_places))
         .routes(routes!(list_favourites, add_favourite, remove_favourite))
         .merge(content::routes())
+        .merge(on_node::routes())
         .merge(uploads::routes())
 }
 

@@ -1,5 +1,7 @@
 //! Nodes, and how they join.
 
+mod clusrun;
+mod import;
 mod templates;
 
 use axum::extract::State;
@@ -32,6 +34,8 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(read_provisioning_log))
         .routes(routes!(act_on_nodes))
         .merge(templates::routes())
+        .merge(import::routes())
+        .merge(clusrun::routes())
         .routes(routes!(list_join_tokens, create_join_token))
         .routes(routes!(revoke_join_token))
         .routes(routes!(list_join_failures))
@@ -39,9 +43,9 @@ pub fn routes() -> OpenApiRouter<Portal> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct NodePath {
-    cluster: String,
-    name: String,
+pub(super) struct NodePath {
+    pub cluster: String,
+    pub name: String,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,5 +1,8 @@
 //! Nodes joining, leaving and falling silent, and what becomes of their work.
 
+mod many;
+pub mod operating;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
