@@ -6,10 +6,10 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::Duration;
 
 use super::gpus;
-use super::os::meter::{self, Meter};
+use super::os::meter::{self, FamilyMeter, Meter};
 use crate::config::agent::AgentConfig;
 use crate::model::gpu::GpuDevice;
-use crate::model::reading::{GpuReading, Reading};
+use crate::model::reading::{Family, GpuReading, Reading};
 
 /// A driver that is not kept loaded takes some seconds for each GPU.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(120);
@@ -19,6 +19,7 @@ const BEATS_UNTIL_STALE: u32 = 6;
 pub struct Sensors {
     machine: Probe<Reading>,
     gpus: Option<Probe<Vec<GpuReading>>>,
+    families: RefCell<Option<Probe<Vec<Family>>>>,
 }
 
 impl Sensors {
@@ -35,13 +36,23 @@ impl Sensors {
             }
         };
         let mut meter = Meter::new(config.disks.clone());
-        Ok((Self { machine: Probe::start("nh-meter", move || meter.reading())?, gpus }, offered))
+        Ok((
+            Self { machine: Probe::start("nh-meter", move || meter.reading())?, gpus, families: RefCell::default() },
+            offered,
+        ))
+    }
+
+    pub fn watch(&self, title: String) -> io::Result<()> {
+        let mut watch = FamilyMeter::new(title);
+        self.families.replace(Some(Probe::start("nh-families", move || watch.readings())?));
+        Ok(())
     }
 
     /// What was measured after the last heartbeat. The figures for the next are taken now.
     pub fn reading(&self) -> Reading {
         let gpu_readings = self.gpus.as_ref().and_then(Probe::latest).unwrap_or_default();
-        Reading { gpu_readings, ..self.machine.latest().unwrap_or_else(meter::quick) }
+        let families = self.families.borrow().as_ref().and_then(Probe::latest).unwrap_or_default();
+        Reading { gpu_readings, families, ..self.machine.latest().unwrap_or_else(meter::quick) }
     }
 }
 

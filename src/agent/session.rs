@@ -193,6 +193,7 @@ impl Session {
                     self.membership.certificate = certificate;
                     self.remember();
                 }
+                ToAgent::Watch { title } => agent.sensors.watch(title)?,
                 ToAgent::DialBulk => {
                     while lanes.try_join_next().is_some() {}
                     let tls = self.identity.tls(&self.membership, Lane::Bulk).map_err(io::Error::other)?;

@@ -21,11 +21,13 @@ pub struct Pulse {
 }
 
 impl Hub {
-    pub(super) fn note_pulse(&self, node: NodeKey, reading: &Reading, usage: &[(AllocationKey, Usage)]) {
+    pub(super) fn note_pulse(&self, node: NodeKey, reading: &mut Reading, usage: &[(AllocationKey, Usage)]) {
         let mut pulses = locked(&self.pulses);
         let pulse = pulses.entry(node).or_default();
         pulse.since_last_sample.add_time(&Sample::of_reading(reading), 1);
         pulse.latest.clone_from(reading);
+        // They would tell everyone who sees the node of others' jobs.
+        reading.families = Vec::new();
         pulse.memory_mb = usage.iter().take(MAX_ALLOCATIONS).map(|(key, it)| (*key, it.memory_mb)).collect();
         pulse.is_sampled = false;
     }

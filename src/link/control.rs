@@ -124,6 +124,10 @@ pub enum ToAgent {
     Logged {
         through: i64,
     },
+    /// Measure the descendants of each of root's processes whose title begins so, in every reading from now on.
+    Watch {
+        title: String,
+    },
     /// Dial a bulk connection to this head.
     DialBulk,
     /// A fresh certificate for the agent's key, in PEM.

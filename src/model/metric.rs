@@ -155,6 +155,12 @@ impl Sample {
         self
     }
 
+    #[must_use]
+    pub fn keeping(&self, is_kept: impl Fn(Metric) -> bool) -> Self {
+        let kept = self.each().filter(|(metric, _)| is_kept(*metric));
+        kept.fold(Self::default(), |sample, (metric, value)| sample.with(metric, f64::from(value)))
+    }
+
     pub fn get(&self, metric: Metric) -> Option<f32> {
         (self.present & 1 << metric as u32 != 0).then_some(self.values[metric as usize])
     }

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::label;
 
 pub const MAX_DISKS: usize = 32;
+pub const MAX_FAMILIES: usize = 1024;
 const MAX_GPU_READINGS: usize = 128;
 
 /// Percentages and rates cover the time since the heartbeat before. They are null where nothing measures them.
@@ -26,6 +27,20 @@ pub struct Reading {
     pub network_out_bytes_per_second: Option<u64>,
     pub disks: Vec<Disk>,
     pub gpu_readings: Vec<GpuReading>,
+    /// Only on the link: the hub takes them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    pub families: Vec<Family>,
+}
+
+/// All that descends from a process which the head asked to have watched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Family {
+    /// Of that process, as `ps` shows it.
+    pub title: String,
+    /// None at its first sighting.
+    pub cores_busy: Option<f64>,
+    pub memory_mb: u64,
 }
 
 /// A file system.
@@ -76,7 +91,13 @@ impl Reading {
             memory_mb: cut(it.memory_mb),
             ..it
         };
+        let family = |it: Family| Family {
+            title: label(&it.title),
+            cores_busy: it.cores_busy.map(|cores| cores.clamp(0.0, 1e6)),
+            memory_mb: cut(it.memory_mb),
+        };
         Self {
+            families: self.families.into_iter().take(MAX_FAMILIES).map(family).collect(),
             load: self.load.clamp(0.0, 1e6),
             memory_used_mb: cut(self.memory_used_mb),
             memory_installed_mb: cut(self.memory_installed_mb),

@@ -240,16 +240,19 @@ pub struct Share {
     pub memory_mb: u64,
     /// A bit for each of the node's `gpu_devices`.
     pub gpus: u64,
+    /// Where no agent starts its work, how the titles of the processes that do begin, one to a line.
+    pub titles: String,
 }
 
 impl Store {
-    pub async fn holders(&self, cluster: &str) -> Result<Vec<Holder>> {
+    pub async fn holders(&self, cluster: &str, has_titles: bool) -> Result<Vec<Holder>> {
         // Left to itself, SQLite would walk the cluster's whole history.
         let statement =
-            "SELECT a.key, a.job_key, a.node_key, a.cores, a.memory_mb, a.gpus, j.started_at, j.cpu_ms, j.core_ms
+            "SELECT a.key, a.job_key, a.node_key, a.cores, a.memory_mb, a.gpus, j.started_at, j.cpu_ms, j.core_ms,
+            CASE WHEN ? = 1 THEN a.backend_state ELSE '' END AS titles
             FROM allocations a CROSS JOIN jobs j WHERE j.key = a.job_key AND j.cluster = ?";
         let mut holders = HashMap::new();
-        for row in sql!(statement, cluster).rows(self.readers()).await? {
+        for row in sql!(statement, has_titles, cluster).rows(self.readers()).await? {
             let (key, started_at) = (row.get("job_key")?, row.get("started_at")?);
             let job = Holder {
                 key,
@@ -264,6 +267,7 @@ impl Store {
                 cores: row.get("cores")?,
                 memory_mb: row.get("memory_mb")?,
                 gpus: row.get::<i64>("gpus")?.cast_unsigned(),
+                titles: row.get("titles")?,
             });
         }
         Ok(holders.into_values().collect())

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::figure;
 use super::machine::{read, uptime_ms};
-use crate::model::reading::{Disk, MAX_DISKS, Reading};
+use crate::link::work::Usage;
+use crate::model::reading::{Disk, Family, MAX_DISKS, MAX_FAMILIES, Reading};
 
 /// Those that are on a disk of this machine, and can be written.
 const LOCAL_FILE_SYSTEMS: [&str; 8] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs"];
@@ -54,6 +55,31 @@ impl Meter {
         }
         self.before = Some(now);
         reading
+    }
+}
+
+/// Of work that another scheduler starts.
+pub struct FamilyMeter {
+    title: String,
+    /// When, and each family's processor time.
+    before: (u64, BTreeMap<String, u64>),
+}
+
+impl FamilyMeter {
+    pub fn new(title: String) -> Self {
+        Self { title, before: Default::default() }
+    }
+
+    pub fn readings(&mut self) -> Vec<Family> {
+        let found = super::tree::families_titled(&self.title);
+        let now = (uptime_ms(), found.iter().map(|(title, usage)| (title.clone(), usage.cpu_ms)).collect());
+        let (then_ms, before) = std::mem::replace(&mut self.before, now);
+        let elapsed_ms = self.before.0.saturating_sub(then_ms).max(1) as f64;
+        let family = |(title, usage): (String, Usage)| {
+            let cores_busy = before.get(&title).map(|cpu_ms| usage.cpu_ms.saturating_sub(*cpu_ms) as f64 / elapsed_ms);
+            Family { title, cores_busy, memory_mb: usage.memory_mb }
+        };
+        found.into_iter().take(MAX_FAMILIES).map(family).collect()
     }
 }
 

@@ -58,6 +58,32 @@ impl ProcessId {
     }
 }
 
+/// What descends from each of root's processes whose title begins so, by the whole title.
+pub fn families_titled(beginning: &str) -> Vec<(String, Usage)> {
+    let all = Status::all();
+    let mut children = HashMap::<i32, Vec<&Status>>::new();
+    all.iter().for_each(|it| children.entry(it.parent).or_default().push(it));
+    let read =
+        |pid: i32, file| Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned());
+    let family = |elder: &Status| {
+        let mut members = children.get(&elder.id.pid)?.clone();
+        // Anyone can give a process of their own any title.
+        super::figure(&read(elder.id.pid, "status")?, "Uid:").filter(|uid| *uid == 0)?;
+        let title = read(elder.id.pid, "cmdline").filter(|title| title.starts_with(beginning))?;
+        let mut next = 0;
+        while let Some(parent) = members.get(next).filter(|_| members.len() <= all.len()) {
+            members.extend(children.get(&parent.id.pid).into_iter().flatten());
+            next += 1;
+        }
+        let cpu_ms = elder.cpu_ms + members.iter().map(|it| it.cpu_ms).sum::<u64>();
+        // SAFETY: sysconf only reads a constant.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let memory_mb = (members.iter().map(|it| it.resident_pages).sum::<u64>() * page_bytes) >> 20;
+        Some((title.split('\0').next()?.to_owned(), Usage { cpu_ms, memory_mb, ..Usage::default() }))
+    };
+    all.iter().filter_map(family).collect()
+}
+
 fn send(pid: i32, signal: Signal) {
     if let Some(pid) = Pid::from_raw(pid) {
         let _ = kill_process(pid, signal);

@@ -17,6 +17,8 @@ use crate::store::charges::Charge;
 
 /// Failed runs and requeues that get a line in a job's history. The attempts have the rest.
 const MAX_MISHAPS_IN_HISTORY: u32 = 20;
+/// How the process that runs a step on a node names itself, up to the job's id.
+pub const STEP_TITLE: &str = "slurmstepd: [";
 
 pub struct Tracked {
     pub job: Job,
@@ -42,7 +44,7 @@ pub struct Memo {
     first_failure: Option<String>,
     last_end: Option<i64>,
     mishaps: u32,
-    holdings: BTreeMap<String, (AllocationKey, u32, u64)>,
+    holdings: BTreeMap<String, (AllocationKey, u32, u64, String)>,
 }
 
 /// What is known of the answers that the rows come from.
@@ -258,21 +260,22 @@ impl Tracked {
 
     /// Notes which nodes it is on. Slurm does not say how a run is spread over them, so each gets an equal share.
     fn hold(&mut self, nodes: &HashMap<String, NodeKey>, store: &Store, changes: &mut Changes) {
-        let mut shares = BTreeMap::<String, (u32, u64)>::new();
+        let mut shares = BTreeMap::<String, (u32, u64, String)>::new();
         for run in self.memo.parts.iter().flat_map(|part| part.runs.values()) {
             let names = hostlist::unfold(&run.nodes);
             for name in &names {
-                let (cores, memory_mb) = shares.entry(name.clone()).or_default();
+                let (cores, memory_mb, titles) = shares.entry(name.clone()).or_default();
+                *titles += &format!("{STEP_TITLE}{}.\n", run.own_id);
                 *cores += run.resources.cores / names.len() as u32;
                 *memory_mb += (run.resources.memory_kb >> 10) / names.len() as u64;
             }
         }
         let mut before = std::mem::take(&mut self.memo.holdings);
-        for (name, (cores, memory_mb)) in shares {
+        for (name, (cores, memory_mb, titles)) in shares {
             let Some(&node) = nodes.get(&name) else { continue };
             let known = before.remove(&name);
-            let key = known.map_or_else(|| AllocationKey(store.next_key()), |(key, ..)| key);
-            if known != Some((key, cores, memory_mb)) {
+            let key = known.as_ref().map_or_else(|| AllocationKey(store.next_key()), |(key, ..)| *key);
+            if known != Some((key, cores, memory_mb, titles.clone())) {
                 changes.holdings.push(Holding {
                     gpus: 0,
                     key,
@@ -280,10 +283,10 @@ impl Tracked {
                     node,
                     cores,
                     memory_mb,
-                    backend_state: String::new(),
+                    backend_state: titles.clone(),
                 });
             }
-            self.memo.holdings.insert(name, (key, cores, memory_mb));
+            self.memo.holdings.insert(name, (key, cores, memory_mb, titles));
         }
         changes.released.extend(before.into_values().map(|(key, ..)| key));
     }

@@ -233,6 +233,7 @@ impl Nodes {
                     .insert(key, (Some(link.clone()), Instant::now()))
                     .and_then(|(former, _)| former)
                     .inspect(Link::hang_up);
+                let is_compute = old.roles.contains(&NodeRole::Compute);
                 let (name, approved) = (old.name.clone(), old.state != NodeState::Unapproved);
                 let node = Node {
                     facts: hello.facts.bounded(),
@@ -244,6 +245,9 @@ impl Nodes {
                 let saved = self.save(vec![node], Changes::default()).await;
                 let (epoch, heartbeat_ms) = (self.store.epoch(), self.heartbeat().as_millis() as u64);
                 link.send(ToAgent::Welcome(Welcome { epoch, name, approved, heartbeat_ms, allocations: Vec::new() }));
+                if is_compute {
+                    link.send(ToAgent::Watch { title: super::job::STEP_TITLE.into() });
+                }
                 saved?;
             }
             AgentEvent::Message { node: key, link, message: ToHead::Heartbeat { reading, .. } }

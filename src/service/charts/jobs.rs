@@ -1,6 +1,7 @@
 //! Each job's own use over time. Its points grow further apart as it ages, so that a long run takes little more room.
 
 use std::collections::HashMap;
+use std::ops::Add;
 
 use jiff::Timestamp;
 
@@ -8,6 +9,7 @@ use super::{ChartQuery, Points};
 use crate::model::cluster::Feature;
 use crate::model::metric::{Blend, Metric, Sample, megabytes};
 use crate::model::node::Node;
+use crate::model::reading::Family;
 use crate::model::{JobKey, NodeKey};
 use crate::service::{Action, Caller, Cluster, Result, Service};
 use crate::store::samples::{Holder, Point, Share, Span};
@@ -40,7 +42,8 @@ impl Tracks {
         at: i64,
         seconds: u64,
     ) -> anyhow::Result<()> {
-        let holders = service.store.holders(&cluster.name).await?;
+        let is_ours = cluster.has(Feature::ComputeAgents);
+        let holders = service.store.holders(&cluster.name, !is_ours).await?;
         let (mut ended, mut points) = (std::mem::take(&mut self.0), Vec::new());
         for job in holders {
             let age = job.started_at.map_or(0, |start| (at - start.as_second()).max(0).unsigned_abs());
@@ -48,9 +51,9 @@ impl Tracks {
             let mut track =
                 ended.remove(&job.key).unwrap_or(Track { used: is_new.then_some((0, 0)), ..Track::default() });
             let before = track.used.replace((job.cpu_ms, job.core_ms));
-            let sample = match cluster.has(Feature::ComputeAgents) {
+            let sample = match is_ours {
                 true => measured(service, &job, before),
-                false => of_whole_nodes(&job, nodes),
+                false => watched(service, &job, nodes),
             };
             if track.span.seconds == 0 {
                 track.since = at;
@@ -94,18 +97,32 @@ fn measured(service: &Service, job: &Holder, before: Option<(u64, u64)>) -> Samp
     blend.sample().with(Metric::CoresBusy, busy)
 }
 
-/// A scheduler that says nothing of a job while it runs may have given it whole nodes, whose readings are then its own.
-fn of_whole_nodes(job: &Holder, nodes: &Nodes) -> Sample {
+/// Under a scheduler that says nothing of a job while it runs. Agents watch its processes, and the readings of a node
+/// that it has to itself are its own. What is not known of all its nodes is left out.
+fn watched(service: &Service, job: &Holder, nodes: &Nodes) -> Sample {
     let of_node = |share: &Share| {
-        let (node, sample) = nodes.get(&share.node).filter(|(node, _)| node.facts.cores <= share.cores)?;
-        let busy = sample.get(Metric::Cpu).map(|percent| f64::from(percent) / 100.0 * f64::from(node.facts.cores));
-        let same = [Metric::MemoryUsed, Metric::Gpu, Metric::GpuMemory].into_iter();
-        let own = same.fold(Sample::default(), |own, metric| own.with(metric, sample.get(metric).map(f64::from)));
-        Some(own.with(Metric::CoresBusy, busy))
+        let whole = nodes.get(&share.node).filter(|(node, _)| node.facts.cores <= share.cores);
+        let of_whole = |metric| whole.and_then(|(_, sample)| sample.get(metric)).map(f64::from);
+        let own = service.hub.pulse(share.node, |pulse| {
+            let is_own = |it: &&Family| share.titles.lines().any(|title| it.title.starts_with(title));
+            let own = || pulse.latest.families.iter().filter(is_own);
+            let memory = own().map(|it| megabytes(it.memory_mb)).reduce(Add::add);
+            (own().filter_map(|it| it.cores_busy).reduce(Add::add), memory)
+        });
+        let (busy, memory) = own.unwrap_or_default();
+        Sample::default()
+            .with(Metric::CoresBusy, busy)
+            .with(Metric::MemoryUsed, memory.or(of_whole(Metric::MemoryUsed)))
+            .with(Metric::Gpu, of_whole(Metric::Gpu))
+            .with(Metric::GpuMemory, of_whole(Metric::GpuMemory))
     };
-    let mut blend = Blend::default();
-    job.shares.iter().map(of_node).collect::<Option<Vec<_>>>().iter().flatten().for_each(|it| blend.add_place(it));
-    blend.sample()
+    let (samples, mut blend) = (job.shares.iter().map(of_node).collect::<Vec<_>>(), Blend::default());
+    samples.iter().for_each(|sample| blend.add_place(sample));
+    // A node on which no step runs has an agent, and no process of the job.
+    let is_measured = |share: &Share| nodes.get(&share.node).is_some_and(|(node, _)| node.has_agent());
+    let is_whole =
+        |metric| job.shares.iter().zip(&samples).all(|(share, it)| is_measured(share) || it.get(metric).is_some());
+    blend.sample().keeping(is_whole)
 }
 
 impl Service {

@@ -144,7 +144,5 @@ impl Service {
 type Points = (i64, i64, u64, Vec<(i64, Sample)>);
 
 fn shown(sample: &Sample, privacy: Privacy) -> Sample {
-    let is_hidden = |metric: Metric| if metric < Metric::QueuedJobs { privacy.nodes } else { privacy.jobs };
-    let open = Metric::ALL.iter().filter(|metric| !is_hidden(**metric));
-    open.fold(Sample::default(), |open, metric| open.with(*metric, sample.get(*metric).map(f64::from)))
+    sample.keeping(|metric| if metric < Metric::QueuedJobs { !privacy.nodes } else { !privacy.jobs })
 }

@@ -174,6 +174,12 @@ async fn a_search_takes_every_character_as_itself(lab: Lab) -> Result<()> {
     for (text, expected) in searches {
         assert_eq!(names(&lab, JobFilter { q: Some(text.into()), ..Default::default() }).await?, expected, "{text:.9}");
     }
+    let mut renamed = lab.jobs(None, None, &JobFilter::default(), &Paging::first(1)).await?.items;
+    let former = std::mem::replace(&mut renamed[0].name, "a \"new\" name".into());
+    lab.apply(&changing(&renamed)).await?;
+    for (text, expected) in [("\"NEW\" n", &["a \"new\" name"][..]), (&former, &[])] {
+        assert_eq!(names(&lab, JobFilter { q: Some(text.into()), ..Default::default() }).await?, expected, "{text}");
+    }
     Ok(())
 }
 

@@ -126,7 +126,7 @@ async fn work_is_shared_among_the_groups_of_its_nodes(lab: Lab) -> Result<()> {
     let holdings: Vec<_> = nodes.into_iter().zip([3, 1]).map(holding).collect();
     let released = holdings.iter().map(|it| it.key).collect();
     lab.apply(&Changes { holdings, ..submitting(&[begun]) }).await?;
-    assert_eq!(lab.holders("main").await?[0].shares.len(), 2);
+    assert_eq!(lab.holders("main", true).await?[0].shares.len(), 2);
     lab.apply(&Changes { released, ..changing(&[done]) }).await?;
     assert_eq!(core_hours(&lab, &hours(0, 2), Grouping::Group).await?, [" 1", "fast,gpu 3"]);
     let rows = lab.usage(&hours(0, 2), Grouping::Group).await?;

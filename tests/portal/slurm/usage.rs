@@ -35,3 +35,25 @@ async fn slurms_jobs_and_nodes_are_charted_and_reported() {
     assert!(all[0]["gpu_utilisation_percent"].as_f64() > Some(0.0), "{all:?}");
     assert_eq!(json!([all[1]["name"], all[1]["availability_percent"]]), json!(["main", 100.0]));
 }
+
+#[tokio::test]
+async fn an_agent_on_slurms_node_measures_the_node_and_each_job() {
+    let slurm = Slurm::start("FirstJobId=880000").await;
+    let (portal, _login) = connect(Portal::serve().config(BRISK).config(&slurm.entry("200ms"))).await;
+    let invitation = portal.admin.post(&cluster("/join-tokens"), json!({"roles": ["compute"], "approved": true})).await;
+    let _agent = portal.join("cn2", portal.agent_command("cn2", 4, invitation.ok()["token"].as_str().unwrap())).await;
+    let work = r#"perl -e '\$x = q(x) x 40e6; select undef, undef, undef, 0.002 until -e q(go)'"#;
+    let array = slurm.sbatch("user1", &format!("-p gpu --array 1-2 --wrap \"{work}\"")).await;
+    let idle = slurm.sbatch("user1", "-p gpu --wrap 'until [ -e go ]; do sleep 1; done'").await;
+    eventually("each has its own use", async || {
+        let of = async |job| measured(&portal.admin, &format!("job={job}&metrics=cores_busy,memory_used")).await;
+        let (array, idle) = (of(array).await, of(idle).await);
+        let is_told = array[0].iter().any(|busy| *busy > 0.0) && array[1].last() > Some(&80e6) && !idle[1].is_empty();
+        (is_told && idle[1].iter().all(|bytes| *bytes < 30e6)).then_some(()).ok_or(format!("{array:?} {idle:?}"))
+    })
+    .await;
+    assert!(!measured(&portal.admin, "node=cn2&metrics=cpu").await[0].is_empty());
+    assert!(!portal.admin.get(&cluster("/nodes/cn2")).await.text.contains("slurmstepd"));
+    slurm.shell("user1", "touch go").await;
+    portal.admin.job(array).wait_for("finished").await;
+}
