@@ -257,6 +257,16 @@ CREATE TABLE open_submissions (token TEXT PRIMARY KEY, cluster TEXT NOT NULL, js
 
 CREATE TABLE job_specs (job_key BIGINT PRIMARY KEY REFERENCES jobs, json TEXT NOT NULL);
 
+-- Mails and webhooks that jobs have asked for, until they are sent.
+CREATE TABLE notifications (
+    job_key BIGINT NOT NULL REFERENCES jobs,
+    is_of_end BIGINT NOT NULL,
+    is_webhook BIGINT NOT NULL,
+    failures BIGINT NOT NULL,
+    due_at BIGINT NOT NULL,
+    PRIMARY KEY (job_key, is_of_end, is_webhook)
+);
+
 CREATE TABLE job_events (
     key BIGSERIAL PRIMARY KEY,
     job_key BIGINT NOT NULL REFERENCES jobs,
@@ -341,6 +351,7 @@ CREATE TABLE usage (
     PRIMARY KEY (hour, cluster, belongs_to, owner, project, node_groups)
 );
 CREATE INDEX usage_by_owner ON usage (belongs_to, hour);
+CREATE INDEX usage_by_project ON usage (project, cluster, hour);
 
 -- What approved compute nodes had in each hour, how much of it could take work, and how much was held.
 CREATE TABLE capacity (

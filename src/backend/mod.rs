@@ -62,7 +62,6 @@ pub trait Backend: Send + Sync {
     }
 
     /// Of a job that is not submitted yet. None if the scheduler cannot tell.
-    #[allow(dead_code)]
     fn forecast<'a>(&'a self, _owner: &'a Person, _spec: &'a JobSpec) -> Reply<'a, Option<Forecast>> {
         Box::pin(async { Ok(None) })
     }

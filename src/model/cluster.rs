@@ -196,7 +196,6 @@ pub struct Licenses {
 
 /// When a job that waits is likely to start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[allow(dead_code)]
 pub struct Forecast {
     /// If all jobs before it take their whole time limits. Null if one that it waits for has none.
     #[schema(value_type = Option<String>, format = DateTime)]

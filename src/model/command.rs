@@ -23,7 +23,6 @@ pub enum JobCommand {
 
 /// A change to a job of a cluster that has [`Feature::Workflows`].
 #[derive(Clone, Debug, PartialEq)]
-#[allow(dead_code)]
 pub enum Amendment {
     /// They may depend on the tasks that it has.
     AddTasks(Vec<TaskSpec>),
@@ -40,7 +39,6 @@ pub enum Amendment {
 /// What is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-#[allow(dead_code)]
 pub struct JobChange {
     pub name: Option<String>,
     pub priority: Option<Priority>,

@@ -33,6 +33,7 @@ pub mod spec;
 pub mod ssh_key;
 pub mod sweep;
 pub mod trace;
+pub mod typed;
 pub mod units;
 
 /// Declares an internal key. Keys are never reused.

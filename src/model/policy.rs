@@ -1,5 +1,4 @@
 //! How a built-in cluster orders its queue, and what it lets each user and project have.
-#![allow(dead_code)]
 
 use std::collections::BTreeMap;
 

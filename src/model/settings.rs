@@ -20,6 +20,8 @@ pub struct Settings {
     pub highest_user_priority: Priority,
     /// Whether a job must name one of its owner's projects, on a cluster that has any.
     pub require_project: bool,
+    /// Where jobs' webhooks may go: `HOST` for the usual ports, or `HOST:PORT`. With none, jobs have no webhooks.
+    pub webhook_hosts: Vec<String>,
     /// The time between TERM and KILL when a job is stopped.
     pub cancel_grace_seconds: u64,
     /// Whether users see other people's jobs in lists. They never see their commands or output.
@@ -68,6 +70,7 @@ impl Default for Settings {
             default_time_limit_seconds: None,
             highest_user_priority: Priority::HIGHEST,
             require_project: false,
+            webhook_hosts: Vec::new(),
             cancel_grace_seconds: 15,
             users_see_all_jobs: true,
             kept_output_mb: 4096,
@@ -119,6 +122,14 @@ impl Settings {
         let is_folder = |it: &String| (it == "~" || it.starts_with("~/") || it.starts_with('/')) && !it.contains('\0');
         if self.shared_folders.len() > 20 || !self.shared_folders.iter().all(is_folder) {
             return Err(Invalid::new("shared_folders", "Name up to 20 folders, each beginning with / or ~."));
+        }
+        let is_host = |it: &String| {
+            (1..=260).contains(&it.len()) && it.chars().all(|c| c.is_ascii_alphanumeric() || "._-:[]".contains(c))
+        };
+        if self.webhook_hosts.len() > 100 || !self.webhook_hosts.iter().all(is_host) {
+            let message =
+                "List at most 100, each as hooks.example.org or hooks.example.org:8443, with no https:// and no path.";
+            return Err(Invalid::new("webhook_hosts", message));
         }
         files::check_site_folders("file_places", &self.file_places)?;
         files::check_site_folders("file_roots", &self.file_roots)?;

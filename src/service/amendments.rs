@@ -63,7 +63,12 @@ impl Service {
         let mut headers = Headers::of(&bare);
         let mut bare = bare.normalized()?;
         headers.warn(|task| if task < first { Vec::new() } else { bare.likely_mistakes(task) });
+        let of_job = |it: &JobSpec| JobSpec { tasks: Vec::new(), stated: None, ..it.clone() };
+        let before = of_job(&bare);
         headers.honour(&mut bare, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
+        if of_job(&bare) != before {
+            headers.note("What an added script's #SBATCH lines ask for the whole job is ignored.".into());
+        }
         spec.tasks.extend(bare.tasks.drain(first..));
 
         let memory_for =
@@ -120,7 +125,8 @@ impl Service {
         self.check_by_template(caller, &job, "memory_mb", json!(memory_mb)).await?;
         let memory = memory_mb.map(|megabytes| format!(", with {}", units::memory(megabytes))).unwrap_or_default();
         let done = format!("what failed runs again{memory}");
-        self.amend(caller, Action::RequeueJob, &job, Amendment::RerunFailed { memory_mb }, done).await
+        let job = self.amend(caller, Action::RequeueJob, &job, Amendment::RerunFailed { memory_mb }, done).await?;
+        Ok(self.await_another_end(&job).await.map(|()| job)?)
     }
 
     /// Its template's limits hold after its submission too, except for operators.

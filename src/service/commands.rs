@@ -46,6 +46,10 @@ impl Service {
             let order = JobOrder { job, command, part, by_operator: caller.may(action), audit: permit.audit(message) };
             cluster.backend.command_job(order).await?;
         }
-        self.find_job(caller, &cluster.name, id).await
+        let job = self.find_job(caller, &cluster.name, id).await?;
+        if command == JobCommand::Requeue {
+            self.await_another_end(&job).await?;
+        }
+        Ok(job)
     }
 }

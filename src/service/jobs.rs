@@ -7,7 +7,7 @@ use super::{Action, Caller, Error, Result, Service};
 use crate::backend::{self, Submission};
 use crate::formats::sbatch::{Ask, Headers};
 use crate::model::attempt::{Attempt, AttemptState};
-use crate::model::cluster::Feature;
+use crate::model::cluster::{Feature, Forecast};
 use crate::model::job::{Counts, Job, JobEvent, JobState, Task, Tile};
 use crate::model::spec::{Environment, JobSpec, Run};
 use crate::model::{Page, Paging, check_label};
@@ -29,6 +29,20 @@ pub struct Preview {
     pub warnings: Vec<String>,
     /// What Slurm would be sent. Null on a built-in cluster.
     pub sent: Option<String>,
+}
+
+/// What a job would run, and when.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobPreview {
+    /// Its tasks.
+    #[serde(flatten)]
+    pub tasks: Page<Preview>,
+    /// Null if the scheduler cannot tell.
+    pub forecast: Option<Forecast>,
+    /// These three as it would have them, with the defaults.
+    pub template: String,
+    pub project: String,
+    pub time_limit_seconds: Option<u64>,
 }
 
 /// A job that has just been submitted.
@@ -70,7 +84,7 @@ impl Service {
     }
 
     /// Checks a job without submitting it, and shows each task's first and last run.
-    pub async fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<Vec<Preview>> {
+    pub async fn preview(&self, caller: &Caller, cluster: &str, spec: JobSpec) -> Result<JobPreview> {
         caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         let (spec, headers) = self.completed(caller, cluster, "preview", spec).await?;
@@ -91,7 +105,10 @@ impl Service {
                 sent: scripts.get(index).cloned(),
             }
         });
-        Ok(previews.collect())
+        let tasks = Page { items: previews.collect(), next: None };
+        let forecast = cluster.backend.forecast(&caller.person, &spec).await?;
+        let JobSpec { template, project, time_limit_seconds, .. } = spec;
+        Ok(JobPreview { tasks, forecast, template, project, time_limit_seconds })
     }
 
     /// Submits the same again, as the caller.
@@ -128,7 +145,10 @@ impl Service {
         if job.state != JobState::Queued || !self.cluster(&job.cluster)?.has(Feature::Priority) {
             return Ok(None);
         }
-        Ok(Some(self.store.jobs_ahead_of(job).await?))
+        match job.facts.position {
+            Some(position) => Ok(Some(position.saturating_sub(1).into())),
+            None => Ok(Some(self.store.jobs_ahead_of(job).await?)),
+        }
     }
 
     /// The job as it was submitted, with the site's defaults. The environment that a command line
@@ -136,6 +156,12 @@ impl Service {
     pub async fn job_spec(&self, caller: &Caller, cluster: &str, id: i64) -> Result<JobSpec> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
         Ok(JobSpec { base_env: None, ..self.submitted_spec(&job).await? })
+    }
+
+    /// Unlike [`Self::job_spec`], with what its scripts' headers filled in.
+    pub async fn job_as_run(&self, caller: &Caller, job: &Job) -> Result<JobSpec> {
+        caller.permit_for(Action::ReadJob, job)?;
+        Ok(JobSpec { base_env: None, stated: None, ..self.store.job_spec(job.key).await? })
     }
 
     async fn submitted_spec(&self, job: &Job) -> Result<JobSpec> {
@@ -257,6 +283,7 @@ fn task_of(spec: &JobSpec, progress: TaskProgress) -> Task {
 fn redacted(caller: &Caller, mut job: Job) -> Job {
     if !caller.may_for(Action::ReadJob, &job) {
         job.last_error.clear();
+        job.facts.progress_message.clear();
     }
     // A failure's cause can name the owner's files.
     if !caller.may_for(Action::ViewJob, &job) && job.state.has_ended() {

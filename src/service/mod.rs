@@ -14,6 +14,7 @@ mod log;
 mod mail;
 pub mod nodes;
 pub mod notices;
+mod notifications;
 pub mod output;
 pub mod overview;
 pub mod people;

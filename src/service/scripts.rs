@@ -59,6 +59,10 @@ impl Service {
         check_features(&spec, &cluster.name, cluster.backend.features()).map_err(|fault| headers.blame(fault))?;
         let admitted = as_it_will_run(&mut spec, &headers, |spec| self.admit_job(caller, cluster, spec));
         admitted.map_err(|fault| headers.blame(fault))?;
+        self.check_notify(&spec.notify)
+            .map_err(|fault| headers.blame(fault))?
+            .into_iter()
+            .for_each(|it| headers.note(it));
         Ok((spec, headers))
     }
 

@@ -106,6 +106,7 @@ impl Service {
         tokio::spawn(duties::run(service.clone()));
         tokio::spawn(super::nodes::watch(service.clone()));
         tokio::spawn(watch_budgets(service.clone()));
+        tokio::spawn(super::notifications::watch(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
         Ok(service)
     }

@@ -184,6 +184,7 @@ impl Write<'_> {
     }
 
     async fn save_submissions(&mut self, changes: &Changes) -> Result<()> {
+        self.await_notifications(changes.submitted.iter().map(|(key, new)| (*key, &new.spec.notify))).await?;
         let ids = changes.other_ids.iter().map(|(job, id)| values![id, job]).collect();
         sql::insert(&mut self.tx, "other_job_ids", ids, "ON CONFLICT DO NOTHING").await?;
         let opened = changes.opened_submissions.iter().map(|it| values![it.token, it.cluster, it.json]).collect();

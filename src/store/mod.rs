@@ -18,6 +18,7 @@ pub mod log;
 pub mod node_groups;
 mod node_templates;
 pub mod nodes;
+pub mod notifications;
 pub mod output;
 mod paging;
 pub mod people;

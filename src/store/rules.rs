@@ -31,8 +31,8 @@ impl Store {
             Ok((row.get("owner")?, Spending { core_hours, gpu_hours, cost: sum("cost")? / 1e6 }))
         };
         let sums = "SELECT owner, CAST(SUM(core_ms) AS BIGINT) AS core_ms, CAST(SUM(gpu_ms) AS BIGINT) AS gpu_ms,
-            CAST(SUM(cost) AS BIGINT) AS cost FROM jobs WHERE cluster = ? AND project = ?";
-        let sums = sql!(sums, cluster, project).and("(ended_at IS NULL OR ended_at >= ?)", since);
+            CAST(SUM(cost) AS BIGINT) AS cost FROM usage WHERE cluster = ? AND project = ?";
+        let sums = sql!(sums, cluster, project).and("hour >= ?", since);
         sums.then(sql!("GROUP BY owner")).all(self.readers(), spending).await
     }
 }

@@ -72,6 +72,10 @@ export function localizeTimes(root) {
     element.textContent = format.format(time);
     element.title = FULL.format(time);
   }
+  for (const input of root.querySelectorAll('input[data-at]')) {
+    const time = new Date(input.getAttribute('data-at') ?? '');
+    input.setAttribute('value', new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16));
+  }
 }
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: 'short' });

@@ -54,7 +54,14 @@ export async function problemOf(response) {
  * @param {HTMLElement | null} [submitter]
  */
 export function fieldsOf(form, submitter) {
-  return new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
+  const fields = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
+  for (const input of form.querySelectorAll('input')) {
+    if (input.type !== 'datetime-local' || !input.name || !input.value) continue;
+    // A time that was left alone keeps its seconds.
+    const kept = input.value === input.defaultValue && input.dataset.at;
+    fields.set(input.name, kept || new Date(input.value).toJSON() || input.value);
+  }
+  return fields;
 }
 
 /** @param {HTMLFormElement | null} form */

@@ -1,7 +1,8 @@
 // The job form: adding and removing tasks, and the preview of what would run.
 
-import { find, on } from './dom.js';
+import { find, localizeTimes, on } from './dom.js';
 import { fieldsOf } from './forms.js';
+import { showGraph } from './task-graph.js';
 
 const PREVIEW_DELAY_MS = 200;
 
@@ -17,6 +18,8 @@ async function preview() {
   const html = response?.ok ? await response.text() : '';
   if (mine !== previews) return;
   find('#preview', HTMLElement).innerHTML = html;
+  localizeTimes(find('#preview', HTMLElement));
+  showGraph(document.querySelector('#preview .graph'));
   const fault = document.querySelector('#preview [data-about]');
   const field = form.elements.namedItem(fault?.getAttribute('data-about') ?? '');
   if (field instanceof HTMLInputElement && field.labels?.length) fault?.prepend(`${field.labels[0].textContent}: `);

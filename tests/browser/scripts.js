@@ -14,12 +14,12 @@ await browse(async (_, open) => {
   await page.goto(`/jobs/new?work_dir=${given.folder}`);
   await page.getByLabel('Pasted script').check();
 
-  await field('Script').fill(`${header}#SBATCH --gres=gpu:1 --image=solver\n${body}`);
-  await see(preview, 'Line 5, --gres: the built-in scheduler hands out no GPUs');
+  await field('Script').fill(`${header}#SBATCH --gres=fpga:1 --image=solver\n${body}`);
+  await see(preview, 'Line 5, --gres: the built-in scheduler takes only GPUs');
   await see(preview, 'Line 5: --image is an unknown option');
   await excusing(/status of 422/, async () => {
     await press(page, 'Submit');
-    await see(page.getByRole('alert'), 'hands out no GPUs');
+    await see(page.getByRole('alert'), 'takes only GPUs');
   });
   assert.equal(await page.locator(':focus[aria-invalid]').getAttribute('name'), 'tasks[0].script');
   await check(page, 'script-refused');

@@ -23,6 +23,7 @@ const MPI_WITHOUT_SRUN: [(&str, &str); 6] = [
 pub fn set_variables(variables: &mut Variables, job: &Job, batch: &Batch, hosts: &[Host]) {
     let (node, allocation) = (job.charter.node.as_str(), &job.charter.allocation);
     let (nodes, count) = (joined(hosts.iter().map(|host| &host.name), ","), hosts.len().to_string());
+    let cores = hosts.first().map_or(1, |host| host.cores).to_string();
     let own = [
         ("SLURM_JOB_NAME", allocation.job_name.as_str()),
         ("SLURM_JOB_USER", &allocation.account),
@@ -32,6 +33,7 @@ pub fn set_variables(variables: &mut Variables, job: &Job, batch: &Batch, hosts:
         ("SLURM_NODELIST", &nodes),
         ("SLURM_JOB_NUM_NODES", &count),
         ("SLURM_NNODES", &count),
+        ("SLURM_CPUS_ON_NODE", &cores),
         ("SLURM_NODEID", "0"),
         ("SLURM_PROCID", "0"),
         ("SLURM_LOCALID", "0"),

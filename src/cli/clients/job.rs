@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -13,8 +13,10 @@ use super::api::persistently;
 use super::output::{self, Pace};
 use super::screen::{Row, harmless, read, text, time};
 use super::{EVERYTHING, Session, check, submit};
-use crate::model::command::{JobCommand, JobPart, Signal};
+use crate::model::command::{JobChange, JobCommand, JobPart, Signal};
 use crate::model::job::{Counts, Job, JobEvent, JobState};
+use crate::model::priority::Priority;
+use crate::model::typed::parse_moment;
 use crate::model::units;
 
 #[derive(clap::Subcommand)]
@@ -60,13 +62,49 @@ pub enum Command {
         #[command(flatten)]
         targets: Targets,
     },
-    /// Change the time limit of jobs
+    /// Change the time limit, priority, name or earliest start of jobs
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Set {
         #[command(flatten)]
         targets: Targets,
         /// Such as 45m or 2h30m
-        #[arg(long, alias = "time", value_name = "TIME", value_parser = units::parse_duration)]
-        time_limit: u64,
+        #[arg(long, group = "change", alias = "time", value_name = "TIME", value_parser = units::parse_duration)]
+        time_limit: Option<u64>,
+        /// lowest, below_normal, normal, above_normal, highest, or 0 to 4000
+        #[arg(long, group = "change")]
+        priority: Option<Priority>,
+        /// What lists call it
+        #[arg(long, group = "change")]
+        name: Option<String>,
+        /// Such as "2027-01-31 18:00" or +2h; now lets it start
+        #[arg(long, group = "change", value_name = "TIME", value_parser = parse_moment)]
+        hold_until: Option<Timestamp>,
+        /// Whether it waits for more tasks when none is left
+        #[arg(long, group = "change", value_name = "BOOL")]
+        run_until_canceled: Option<bool>,
+    },
+    /// Report how far a job has come, from inside it
+    Progress {
+        #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+        percent: u8,
+        /// What it is doing
+        message: Option<String>,
+        /// From outside the job, its id
+        #[arg(long, env = "NODEHOUSE_JOB_ID", value_name = "ID")]
+        job: i64,
+    },
+    /// Stop jobs, and let them end as finished
+    Finish {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<i64>,
+    },
+    /// Run again only what failed of jobs, and what was canceled because of it
+    RerunFailed {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<i64>,
+        /// With this much for each run, such as 8GB
+        #[arg(long, value_name = "SIZE", value_parser = units::parse_memory)]
+        memory: Option<u64>,
     },
     /// Submit a copy of a job
     Clone { id: i64 },
@@ -180,9 +218,38 @@ impl Command {
             Self::Signal { signal, targets } => {
                 order(targets, "signal", json!({"signal": signal}), JobCommand::Signal(signal)).await
             }
-            Self::Set { targets, time_limit: seconds } => {
-                order(targets, "time-limit", json!({"time_limit_seconds": seconds}), JobCommand::TimeLimit { seconds })
-                    .await
+            Self::Set { targets, time_limit, priority, name, hold_until, run_until_canceled } => {
+                let change = JobChange { name, priority, hold_until, run_until_canceled, ..JobChange::default() };
+                let changes_more = change != JobChange::default();
+                let is_whole = targets.task.is_none() && targets.ids.iter().all(|it| it.value.is_none());
+                ensure!(is_whole || !changes_more, "only the time limit can be changed for a part of a job");
+                let limit = json!({"time_limit_seconds": time_limit});
+                if let Some(seconds) = time_limit.filter(|_| !changes_more) {
+                    return order(targets, "time-limit", limit, JobCommand::TimeLimit { seconds }).await;
+                }
+                let send = async |it: &Target| {
+                    if time_limit.is_some() {
+                        api.post(&session.in_job(it.id, &["time-limit"]), &limit).await?;
+                    }
+                    api.patch(&session.in_job(it.id, &[]), &change).await
+                };
+                screen.each(&targets.ids, send, |job: Job| format!("Changed job {}.", job.id)).await
+            }
+            Self::Progress { percent, message, job } => {
+                let change = JobChange { progress: Some(percent), progress_message: message, ..JobChange::default() };
+                let answer = api.patch(&session.in_job(job, &[]), &change).await?;
+                // It adds nothing to the job's output.
+                if screen.json { screen.say(answer, |_: Value| String::new()) } else { Ok(()) }
+            }
+            Self::Finish { ids } => {
+                let send = async |id: &i64| api.post(&session.in_job(*id, &["finish"]), &json!({})).await;
+                screen.each(&ids, send, |job: Job| format!("Job {} ends as finished.", job.id)).await
+            }
+            Self::RerunFailed { ids, memory } => {
+                let send = async |id: &i64| {
+                    api.post(&session.in_job(*id, &["rerun-failed"]), &json!({"memory_mb": memory})).await
+                };
+                screen.each(&ids, send, |job: Job| format!("What failed of job {} runs again.", job.id)).await
             }
             Self::Clone { id } => {
                 let copy = api.post(&session.in_job(id, &["clone"]), &json!({})).await;
@@ -253,11 +320,13 @@ pub fn tally(Counts { queued, running, finished, failed, canceled, unknown }: Co
 
 fn details(job: Job) -> Vec<(&'static str, String)> {
     let ran = text(job.run_seconds(Timestamp::now()).map(units::duration));
+    let percent = text(job.facts.progress.map(|percent| format!("{percent} % ")));
     let peak = Some(job.usage.peak_memory_mb).filter(|peak| *peak > 0).map(units::memory);
     vec![
         ("Job", format!("{} of {}", job.id, job.cluster)),
         ("Name", job.name),
-        ("State", job.state.to_string()),
+        ("State", format!("{}{}", job.state, if job.facts.suspended { " (suspended)" } else { "" })),
+        ("Progress", format!("{percent}{}", job.facts.progress_message)),
         ("Reason", job.reason),
         ("Last error", job.last_error),
         ("Owner", format!("{} (OS account {})", job.owner, job.account)),
@@ -271,6 +340,7 @@ fn details(job: Job) -> Vec<(&'static str, String)> {
         ("Nodes", job.nodes),
         ("Submitted", time(job.submitted_at)),
         ("Expected start", time(job.facts.expected_start_at)),
+        ("Place in queue", text(job.facts.position)),
         ("Started", time(job.started_at)),
         ("Ended", time(job.ended_at)),
         ("Run time", ran),

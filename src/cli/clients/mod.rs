@@ -1,7 +1,9 @@
 //! The commands for users and administrators. They are clients of the API, and can do nothing that it cannot.
 
+mod add_task;
 mod alert;
 mod api;
+mod assign;
 mod check;
 mod clusrun;
 mod diagnostics;
@@ -15,12 +17,14 @@ mod node;
 mod notice;
 mod output;
 mod report;
+mod rules;
 mod screen;
 mod settings;
 mod submit;
 mod task;
 mod token;
 mod user;
+mod wishes;
 
 use anyhow::Result;
 
@@ -34,7 +38,7 @@ use crate::model::cluster::Cluster;
 pub enum Command {
     /// Submit, list, watch and cancel jobs
     Job(InCluster<job::Command>),
-    /// Look at a job's tasks and their runs
+    /// Look at a job's tasks and their runs, and add some
     Task(InCluster<task::Command>),
     /// List, add and operate nodes
     Node(InCluster<node::Command>),
@@ -44,6 +48,16 @@ pub enum Command {
     Clusrun(clusrun::Options),
     /// Copy, list and delete files on nodes
     Hpcfile(InCluster<hpcfile::Command>),
+    /// Show and change how a cluster orders its queue, its licences and its limits
+    Policy(InCluster<rules::PolicyCommand>),
+    /// Give people limits of their own: limits.running_jobs, .active_jobs, .cores and .gpus
+    UserLimits(InCluster<rules::RuleCommand>),
+    /// Set nodes aside: starts_at, ends_at, nodes, maintenance, members.people and .groups
+    Reservation(InCluster<rules::RuleCommand>),
+    /// Manage projects: lead, members.people and .groups, budget.core_hours, .cost and .period, limits, shares
+    Project(InCluster<rules::ProjectCommand>),
+    /// Manage job templates: members.people and .groups; fields.NAME.default, .min, .max, .allowed and .required
+    JobTemplate(InCluster<rules::RuleCommand>),
     /// Find, help, add and change people
     User(Client<user::Command>),
     /// List and change the directory's groups
@@ -128,6 +142,17 @@ pub fn run(command: Command) -> Result<()> {
                 clusrun::run(it, &session).await
             }
             Command::Hpcfile(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Policy(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::UserLimits(it) => {
+                it.client.command.on_user_limits(&Session::open(it.client.json, it.cluster)?).await
+            }
+            Command::Reservation(it) => {
+                it.client.command.on_reservations(&Session::open(it.client.json, it.cluster)?).await
+            }
+            Command::Project(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::JobTemplate(it) => {
+                it.client.command.on_templates(&Session::open(it.client.json, it.cluster)?).await
+            }
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Alert(it) => it.command.run(&whole_portal(it.json)?).await,

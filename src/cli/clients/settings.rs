@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow};
 use serde_json::{Map, Value};
 
 use super::{Session, assignment};
+use crate::model::typed::parse_list;
 use crate::model::units;
 
 #[derive(clap::Subcommand)]
@@ -39,9 +40,10 @@ impl Command {
 }
 
 /// A bare number is in the unit that ends the setting's name.
-fn value_of(name: &str, text: &str) -> Result<Value> {
+pub fn value_of(name: &str, text: &str) -> Result<Value> {
     let value = match serde_json::from_str(text) {
         Ok(value) => Ok(value),
+        Err(_) if name.ends_with("_hosts") => Ok(parse_list(text).into()),
         Err(_) if text.is_empty() => Ok(Value::Null),
         Err(_) if name.ends_with("_seconds") => units::parse_duration(text).map(Value::from),
         Err(_) if name.ends_with("_mb") => units::parse_memory(text).map(Value::from),

@@ -8,15 +8,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::screen::{Row, harmless, print, read, text};
+use super::assign::assigned;
+use super::screen::{Row, harmless, print, read, text, time};
+use super::wishes::Wishes;
 use super::{Session, assignment, job, output};
 use crate::formats::sbatch::Script;
+use crate::model::cluster::Forecast;
 use crate::model::job::Job;
 use crate::model::priority::Priority;
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::{Page, os_text, units};
-use crate::service::jobs::Preview;
+use crate::service::jobs::{JobPreview, Preview};
 use crate::web::request::MAX_BODY_BYTES;
 
 /// A job reaches the portal through its node's agent, so it needs none of these secrets.
@@ -74,14 +77,14 @@ pub struct Options {
     /// Slurm's QOS
     #[arg(long, value_name = "NAME")]
     qos: Option<String>,
-    /// Slurm's reservation
+    /// Run in this reservation
     #[arg(long, value_name = "NAME")]
     reservation: Option<String>,
     /// GPUs for each run
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
     /// Their type [default: any]
-    #[arg(long, value_name = "NAME", requires = "gpus")]
+    #[arg(long, value_name = "NAME")]
     gpu_type: Option<String>,
     /// Where it starts [default: the current folder]
     #[arg(long, value_name = "DIR")]
@@ -107,17 +110,29 @@ pub struct Options {
     /// Submit nothing: check the job, and show each task's first and last run
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
+    /// Set any field by its name in the API, such as node_filter.min_cores=32 or tasks.0.stdin=in.txt; may be repeated
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    #[command(flatten)]
+    wishes: Wishes,
 }
 
 impl Options {
     pub(super) async fn submit(self, session: &Session) -> Result<()> {
         let Session { api, screen, .. } = session;
-        let spec = self.job()?;
+        let mut spec = self.job()?;
+        self.wishes.apply(&mut spec);
+        let spec = assigned(spec, &self.set)?;
         if self.dry_run {
-            let previews: Page<Value> = read(api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?)?;
+            let answer = api.post(&session.in_cluster(&["jobs", "preview"]), &spec).await?;
+            let previews: Page<Value> = read(answer.clone())?;
             previews.items.iter().for_each(warn);
+            if screen.json {
+                return screen.say(answer, |_: Value| String::new());
+            }
+            read::<JobPreview>(answer)?.forecast.into_iter().for_each(|it| eprintln!("{}", foretold(it)));
             let sent: Vec<_> = previews.items.iter().filter_map(|task| task["sent"].as_str()).collect();
-            if !sent.is_empty() && !screen.json {
+            if !sent.is_empty() {
                 return print(os_text::decode(&(sent.join("\n\n") + "\n")).as_encoded_bytes());
             }
             return screen.table::<Preview>(previews);
@@ -193,20 +208,29 @@ impl Options {
     }
 
     fn task(&self) -> Result<TaskSpec> {
-        let words: Vec<_> = self.command.iter().map(os_text::encode).collect();
-        let command = match &words[..] {
-            [line] => line.clone(),
-            words => shlex::try_join(words.iter().map(String::as_str))?,
-        };
+        let command = command_line(&self.command)?;
         let script = self.script.as_deref().map(read_text).transpose()?.unwrap_or_default();
         let (sweep, asterisk, rerunnable) = (self.sweep, self.asterisk, !self.no_rerun);
-        Ok(TaskSpec { command, script, sweep, asterisk, rerunnable, ..TaskSpec::default() })
+        Ok(self.wishes.shape(TaskSpec { command, script, sweep, asterisk, rerunnable, ..TaskSpec::default() }))
     }
 
     fn script_name(&self) -> String {
         let name = self.script.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
         text(name.map(|name| crate::model::shorten(&name.to_string_lossy().replace(char::is_control, " "), 100)))
     }
+}
+
+pub(super) fn command_line(words: &[OsString]) -> Result<String> {
+    match &Vec::from_iter(words.iter().map(os_text::encode))[..] {
+        [line] => Ok(line.clone()),
+        words => Ok(shlex::try_join(words.iter().map(String::as_str))?),
+    }
+}
+
+fn foretold(forecast: Forecast) -> String {
+    let place = text(forecast.position.map(|place| format!(", as number {place} in the queue")));
+    let start = text(forecast.start_at.map(|at| format!(" Expected start: {}.", time(at))));
+    if forecast.starts_at_once { "It would start at once.".into() } else { format!("It would wait{place}.{start}") }
 }
 
 /// Prints the warnings of a new job or of a preview.
@@ -244,7 +268,7 @@ pub(super) fn read_text(file: &Path) -> Result<String> {
     Ok(os_text::encode(<OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes)))
 }
 
-fn parse_sweep(text: &str) -> Result<Sweep, &'static str> {
+pub(super) fn parse_sweep(text: &str) -> Result<Sweep, &'static str> {
     let read = || {
         let (range, step) = text.split_once(':').unwrap_or((text, "1"));
         // The start may have a sign of its own.

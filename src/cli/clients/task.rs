@@ -32,6 +32,8 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 100)]
         limit: u32,
     },
+    /// Add a task to a job of your own that has not ended
+    Add(Box<super::add_task::NewTask>),
     /// Print what a run wrote
     Output(output::Options),
 }
@@ -50,6 +52,7 @@ impl Command {
                 let path = session.in_job(job, &["tasks", &task.to_string(), "attempts"]);
                 screen.table::<Attempt>(api.list(&path, &[("state", state)], Some(limit)).await?)
             }
+            Self::Add(task) => task.add(session).await,
             Self::Output(options) => options.print(session).await,
         }
     }
@@ -63,7 +66,10 @@ fn details(Task { number, state, reason, subtasks, spec }: Task) -> Vec<(&'stati
         ("Reason", reason),
         ("Subtasks", tally(subtasks)),
         ("Sweep", text(spec.sweep.map(|it| format!("{} to {} by {}", it.start, it.end, it.step)))),
+        ("Kind", spec.kind.to_string()),
+        ("Group", spec.group),
         ("After", joined(&spec.depends_on)),
+        ("After groups", joined(&spec.depends_on_groups)),
         ("Cores", text(spec.cores)),
         ("Memory", text(spec.memory_mb.map(units::memory))),
         ("Folder", spec.work_dir),

@@ -4,9 +4,10 @@
 use super::Script;
 use super::options::{Directive, Support};
 use super::paths::Patterns;
+use super::wishes::Wishes;
 use crate::model::batch::Batch;
 use crate::model::settings::Settings;
-use crate::model::spec::{Environment, JobSpec, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB, TaskSpec};
+use crate::model::spec::{Environment, JobSpec, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB, TaskKind, TaskSpec, Unit};
 use crate::model::sweep::{Sweep, span};
 
 impl Script {
@@ -16,14 +17,13 @@ impl Script {
             format!("Line {}, --{}: the built-in scheduler {why}. Take the option out.", it.line, it.option.name)
         };
         let refused = self.directives.iter().find_map(|it| match it.option.support {
-            Support::Refused(why) if !it.asks_for_nothing() => Some(refusal(it, why)),
+            Support::Refused(why) => Some(refusal(it, why)),
             _ => None,
         });
-        let spread = self.spreading().map(|it| refusal(it, "runs a script on one node, and this needs several"));
         let choice = self.directive("constraint").filter(|it| it.value.contains(['|', '*', '[', '(']));
         let choice = choice.map(|it| refusal(it, "takes only node groups joined by &, which must all hold"));
         let parts = self.second_part.map(|line| format!("Line {line}: the built-in scheduler has no hetjob."));
-        self.fault.clone().or(refused).or(spread).or(choice).or(parts)
+        self.fault.clone().or(refused).or(self.wishes().err()).or(choice).or(parts)
     }
 
     /// What the built-in scheduler does otherwise than Slurm.
@@ -42,24 +42,37 @@ impl Script {
             note("mem", self.memory_mb == Some(0), share),
             note("mem-per-cpu", self.memory_per_core_mb == Some(0), share),
             note("partition", is_list, "the built-in scheduler uses only the first of these."),
-            srun.map(|line| format!("Line {line}: the built-in scheduler has no srun. Run the program directly.")),
+            srun.map(|line| {
+                format!("Line {line}: the built-in scheduler has no srun. Run the program directly, or with mpirun.")
+            }),
         ];
-        warnings.into_iter().flatten().collect()
-    }
-
-    /// The option that makes one node too few. Slurm uses no more nodes than there are tasks.
-    fn spreading(&self) -> Option<&Directive> {
-        let needs_nodes = self.nodes.is_some_and(|nodes| nodes > 1) && self.tasks != Some(1);
-        let overflows = self.tasks.zip(self.tasks_per_node).is_some_and(|(all, each)| all > each);
-        self.directive("nodes").filter(|_| needs_nodes).or(self.directive("ntasks-per-node").filter(|_| overflows))
+        warnings.into_iter().flatten().chain(self.wishes().unwrap_or_default().warnings).collect()
     }
 
     fn processes(&self) -> Option<u32> {
         self.tasks.or(self.tasks_per_node)
     }
 
-    fn cores(&self) -> Option<u32> {
-        self.cores_with(None)
+    /// Of a header that leaves it open where its processes are, and asks for nothing by the node.
+    fn loose_processes(&self) -> Option<u32> {
+        let by_node = [
+            "nodes",
+            "ntasks-per-node",
+            "nodelist",
+            "mincpus",
+            "mem",
+            "gres",
+            "gpus",
+            "gpus-per-node",
+            "gpus-per-task",
+        ];
+        self.tasks.filter(|all| *all > 1 && by_node.iter().all(|option| self.directive(option).is_none()))
+    }
+
+    /// On each node.
+    fn cores(&self, wishes: &Wishes) -> Option<u32> {
+        let factors = [wishes.processes_per_node, self.cores_per_task].into_iter().flatten();
+        factors.reduce(u32::saturating_mul).max(self.least_cores)
     }
 
     /// Of one run, if `--cpus-per-task` is given from outside.
@@ -80,17 +93,32 @@ impl Script {
         let (stated, is_alone) = (job.task(index), job.tasks.len() == 1);
         let array = self.array.as_ref().filter(|_| stated.sweep.is_none());
         let sweep = stated.sweep.or(array.and_then(|array| span(&array.ranges)));
-        let cores = stated.cores.or(self.cores()).unwrap_or(site.default_cores);
+        let wishes = self.wishes().unwrap_or_default();
+        let is_shaped = stated.min_units.or(stated.units_per_node).is_some() || !stated.required_nodes.is_empty();
+        let is_shaped =
+            is_shaped || stated.max_units.is_some() || job.unit != Unit::Core || stated.kind != TaskKind::Basic;
+        // A unit is one node's share of a run or, if they may be anywhere, one process.
+        let is_open = !is_shaped && (stated.cores, stated.memory_mb, stated.gpus) == (None, None, None);
+        let loose = self.loose_processes().filter(|_| is_open);
+        let asked_cores = if loose.is_some() { self.cores_per_task.or(Some(1)) } else { self.cores(&wishes) };
+        let cores = stated.cores.or(asked_cores).unwrap_or(site.default_cores);
         let memory = self.memory_mb.or(self.memory_per_core_mb.map(|each| each.saturating_mul(cores.into())));
         let memory = memory.filter(|memory| *memory > 0).map(|memory| memory.max(MIN_MEMORY_MB));
         let patterns = Patterns { job_name: &job.name, user, is_array: sweep.is_some() };
         let mut task = job.tasks[index].clone();
         task.sweep = sweep;
-        task.cores = task.cores.or(self.cores().filter(|_| job.cores.is_none()));
+        task.cores = task.cores.or(asked_cores.filter(|_| job.cores.is_none()));
+        task.gpus = task.gpus.or(wishes.gpus.filter(|_| job.gpus.is_none()));
+        if !is_shaped {
+            let nodes = Some(wishes.nodes).filter(|nodes| *nodes > 1);
+            (task.min_units, task.units_per_node) = (nodes.or(loose), nodes.map(|_| 1));
+            task.required_nodes = wishes.required_nodes.clone().unwrap_or_default();
+        }
         task.memory_mb = task.memory_mb.or(memory.filter(|_| job.memory_mb.is_none()));
         task.rerunnable &= self.directive("no-requeue").is_none();
         let paths = [
             (&mut task.work_dir, &stated.work_dir, self.value("chdir").map(String::from)),
+            (&mut task.stdin, &stated.stdin, self.value("input").map(|path| patterns.translate(path))),
             (&mut task.stdout, &stated.stdout, self.value("output").map(|path| patterns.translate(path))),
             (&mut task.stderr, &stated.stderr, self.value("error").map(|path| patterns.translate(path))),
         ];
@@ -115,12 +143,17 @@ impl Script {
             task.time_limit_seconds = task.time_limit_seconds.or(limit);
         }
         let ranges = array.map_or(sweep.as_slice(), |array| &array.ranges);
-        batch.env = self.variables(job, cores, stated.memory_mb.or(memory), ranges);
+        batch.env = self.variables(job, &wishes, cores, stated.memory_mb.or(memory), ranges);
+        if let Some(all) = loose {
+            batch.env.retain(|name, _| !name.ends_with("_NODE"));
+            batch.env.extend(["SLURM_NTASKS", "SLURM_NPROCS"].map(|name| (name.into(), all.to_string())));
+            batch.env.entry("SLURM_CPUS_PER_TASK".into()).and_modify(|each| *each = cores.to_string());
+        }
         task.batch = Some(batch);
 
         let mut warnings = Vec::from_iter(self.export(job, &mut task));
         match array.and_then(|array| array.at_once).filter(|_| job.max_cores.is_none()) {
-            Some(runs) if is_alone => job.max_cores = Some(runs.saturating_mul(cores)),
+            Some(runs) if is_alone => job.max_cores = Some(runs.saturating_mul(cores).saturating_mul(task.units().0)),
             Some(_) => warnings.push(self.about("array", "its % is ignored in a job of several tasks.")),
             None => {}
         }
@@ -145,14 +178,22 @@ impl Script {
     }
 
     /// Slurm's variables, as far as they are the same for each run. They say what the job gets, not what it asked.
-    fn variables(&self, job: &JobSpec, cores: u32, memory_mb: Option<u64>, ranges: &[Sweep]) -> Environment {
-        let processes = self.processes().map(|asked| asked.min(cores));
-        let as_asked = self.cores() == Some(cores);
+    fn variables(
+        &self,
+        job: &JobSpec,
+        wishes: &Wishes,
+        cores: u32,
+        memory_mb: Option<u64>,
+        ranges: &[Sweep],
+    ) -> Environment {
+        let processes = wishes.processes_per_node.map(|asked| asked.min(cores));
+        let in_all = processes.map(|each| each.saturating_mul(wishes.nodes).min(self.tasks.unwrap_or(u32::MAX)));
+        let as_asked = self.cores(wishes) == Some(cores);
         let shared = (cores / processes.unwrap_or(1).max(1)).max(1);
         let per_core = self.memory_per_core_mb.and(memory_mb).map(|all| all / u64::from(cores.max(1)));
         let numbers = [
-            ("NTASKS", processes.map(u64::from)),
-            ("NPROCS", processes.map(u64::from)),
+            ("NTASKS", in_all.map(u64::from)),
+            ("NPROCS", in_all.map(u64::from)),
             ("NTASKS_PER_NODE", self.tasks_per_node.and(processes).map(u64::from)),
             ("TASKS_PER_NODE", Some(processes.unwrap_or(1).into())),
             ("CPUS_PER_TASK", self.cores_per_task.map(|asked| if as_asked { asked } else { shared }.into())),
@@ -179,20 +220,5 @@ impl Script {
 
     pub(super) fn about(&self, option: &str, text: &str) -> String {
         format!("Line {}, --{option}: {text}", self.directive(option).map_or(1, |it| it.line))
-    }
-}
-
-impl Directive {
-    /// Templates write such lines when nothing is wanted.
-    fn asks_for_nothing(&self) -> bool {
-        match (self.option.name, self.value.as_str()) {
-            ("begin", value) => value == "now",
-            ("input", value) => ["none", "/dev/null"].contains(&value),
-            ("dependency" | "nodelist", value) => value.is_empty(),
-            (name, value) if name == "gres" || name.starts_with("gpus") => {
-                value.split(',').all(|entry| matches!(entry.rsplit(':').next(), Some("" | "0" | "none")))
-            }
-            _ => false,
-        }
     }
 }

@@ -3,10 +3,10 @@
 use super::{Ask, Script};
 use crate::model::Invalid;
 use crate::model::settings::Settings;
-use crate::model::spec::{JobSpec, MAX_MEMORY_MB, MAX_TASKS, MAX_TIME_LIMIT_SECONDS, TaskSpec};
+use crate::model::spec::{JobSpec, MAX_MEMORY_MB, MAX_TASKS, MAX_TIME_LIMIT_SECONDS, TaskSpec, Unit};
 
 /// A job's fields, and the options that can fill them.
-const FIELDS: [(&str, &[&str]); 16] = [
+const FIELDS: [(&str, &[&str]); 28] = [
     ("name", &["job-name"]),
     ("project", &["account"]),
     ("node_groups", &["partition", "constraint"]),
@@ -22,7 +22,19 @@ const FIELDS: [(&str, &[&str]); 16] = [
     ("partition", &["partition"]),
     ("qos", &["qos"]),
     ("reservation", &["reservation"]),
-    ("gpus", &["gres"]),
+    ("gpus", &["gres", "gpus", "gpus-per-node", "gpus-per-task"]),
+    ("gpu_type", &["gres", "gpus", "gpus-per-node", "gpus-per-task"]),
+    ("min_units", &["nodes", "ntasks"]),
+    ("required_nodes", &["nodelist"]),
+    ("nodes", &["nodelist"]),
+    ("excluded_nodes", &["exclude"]),
+    ("exclusive", &["exclusive"]),
+    ("licenses", &["licenses"]),
+    ("depends_on", &["dependency"]),
+    ("held", &["hold"]),
+    ("hold_until", &["begin"]),
+    ("stdin", &["input"]),
+    ("notify", &["mail-type", "mail-user"]),
 ];
 
 #[derive(Default)]
@@ -60,7 +72,17 @@ impl Headers {
                 ("partition", !job.partition.is_empty()),
                 ("qos", !job.qos.is_empty()),
                 ("reservation", !job.reservation.is_empty()),
-                ("gpus", job.gpus.is_some()),
+                ("gpus", task.gpus.or(job.gpus).is_some()),
+                ("gpu_type", !job.gpu_type.is_empty()),
+                ("min_units", task.min_units.or(task.units_per_node).is_some() || job.unit != Unit::Core),
+                ("required_nodes", !task.required_nodes.is_empty()),
+                ("nodes", !job.nodes.is_empty()),
+                ("excluded_nodes", !job.excluded_nodes.is_empty()),
+                ("licenses", !job.licenses.is_empty()),
+                ("depends_on", !job.depends_on.is_empty()),
+                ("hold_until", job.hold_until.is_some()),
+                ("stdin", !task.stdin.is_empty()),
+                ("notify", job.notify != Default::default()),
             ];
             let stated = stated.into_iter().filter_map(|(field, is_stated)| is_stated.then_some(field)).collect();
             let script = Script::read(text);
@@ -150,6 +172,16 @@ impl Headers {
         self.settle("node_groups", &mut job.node_groups, |script| {
             Some(script.node_groups()).filter(|it| !it.is_empty())
         });
+        self.settle("reservation", &mut job.reservation, |script| script.value("reservation").map(String::from));
+        self.settle("excluded_nodes", &mut job.excluded_nodes, |script| script.value("exclude").map(String::from));
+        self.settle("exclusive", &mut job.exclusive, |script| script.line_of("exclusive").map(|_| true));
+        self.settle("held", &mut job.held, |script| script.line_of("hold").map(|_| true));
+        self.settle("gpu_type", &mut job.gpu_type, |script| script.wishes().ok()?.gpu_type);
+        self.settle("nodes", &mut job.nodes, |script| script.wishes().ok()?.allowed_nodes);
+        self.settle("licenses", &mut job.licenses, |script| script.wishes().ok()?.licenses);
+        self.settle("depends_on", &mut job.depends_on, |script| script.wishes().ok()?.depends_on);
+        self.settle("hold_until", &mut job.hold_until, |script| script.wishes().ok()?.begin.map(Some));
+        self.settle("notify", &mut job.notify, |script| script.wishes().ok()?.notify);
         for (index, header) in self.tasks.iter_mut().enumerate().filter(|(_, header)| header.script.is_batch()) {
             header.warnings.extend(header.script.builtin_warnings());
             header.warnings.extend(header.script.fill(job, index, user, site));

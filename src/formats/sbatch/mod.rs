@@ -9,6 +9,7 @@ mod paths;
 #[cfg(test)]
 mod tests;
 mod values;
+mod wishes;
 
 use serde::{Deserialize, Serialize};
 

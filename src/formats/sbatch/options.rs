@@ -19,32 +19,27 @@ pub enum Support {
 
 /// All of Slurm 22.05's, and those that later releases added. `A/account=` has a short form and
 /// needs a value; `nice?` may have one, but only in the same word.
-const OPTIONS: [(Support, &str); 10] = [
+const OPTIONS: [(Support, &str); 7] = [
     (
         Support::Honoured,
-        "A/account= a/array= D/chdir= C/constraint= c/cpus-per-task= e/error= export= J/job-name= mem= mem-per-cpu= \
-         mincpus= no-requeue N/nodes= n/ntasks= ntasks-per-node= open-mode= o/output= p/partition= requeue \
-         tasks-per-node= t/time=",
+        "A/account= a/array= b/begin= D/chdir= C/constraint= c/cpus-per-task= d/dependency= e/error= x/exclude= \
+         exclusive? export= G/gpus= gpus-per-node= gpus-per-task= gres= H/hold i/input= J/job-name= L/licenses= \
+         mail-type= mail-user= mem= mem-per-cpu= mincpus= no-requeue w/nodelist= N/nodes= n/ntasks= ntasks-per-node= \
+         open-mode= o/output= p/partition= requeue reservation= tasks-per-node= t/time=",
     ),
     (
         Support::Ignored,
         "acctg-freq= batch= cluster-constraint= comment= consolidate-segments context= contiguous S/core-spec= \
-         cores-per-socket= cpu-freq= cpus-per-gpu= deadline= delay-boot= m/distribution= x/exclude= exclusive? extra= \
+         cores-per-socket= cpu-freq= cpus-per-gpu= deadline= delay-boot= m/distribution= extra= \
          B/extra-node-info= get-user-env? gpu-bind= gpu-freq= gres-flags= hint= ignore-pbs kill-on-invalid-dep= \
-         L/licenses= mail-type= mail-user= mcs-label= mem-bind= mem-per-gpu= network= nice? k/no-kill? \
+         mcs-label= mem-bind= mem-per-gpu= network= nice? k/no-kill? \
          ntasks-per-core= ntasks-per-gpu= ntasks-per-socket= ntasks-per-tres= oom-kill-step? O/overcommit \
-         s/oversubscribe parsable power= prefer= priority= profile= propagate? q/qos= Q/quiet reboot reservation= \
+         s/oversubscribe parsable power= prefer= priority= profile= propagate? q/qos= Q/quiet reboot \
          resv-ports? segment= signal= sockets-per-node= spread-job stepmgr switches= thread-spec= threads-per-core= \
          time-min= tmp= tres-bind= use-min-nodes v/verbose W/wait wait-all-nodes= wckey= wrap=",
     ),
-    (
-        Support::Refused("hands out no GPUs or other special resources"),
-        "G/gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= tres-per-task= bb= bbf=",
-    ),
-    (Support::Refused("cannot hold a job back"), "b/begin= H/hold"),
-    (Support::Refused("lets a task wait only for tasks of the same job"), "d/dependency="),
-    (Support::Refused("chooses nodes only by their groups"), "w/nodelist= F/nodefile="),
-    (Support::Refused("reads no file for a job's input or variables"), "i/input= export-file="),
+    (Support::Refused("hands out only GPUs, by the node or the process"), "gpus-per-socket= tres-per-task= bb= bbf="),
+    (Support::Refused("reads no file for a job's nodes or variables"), "F/nodefile= export-file="),
     (Support::Refused("starts no containers"), "container= container-id="),
     (Support::Refused("runs a job only as its owner, on its own cluster"), "uid= gid= cluster= M/clusters="),
     (Support::Refused("would run the job, which sbatch then does not"), "test-only h/help usage V/version"),

@@ -169,8 +169,9 @@ fn file_patterns_become_placeholders() {
 
 #[test]
 fn a_header_fills_in_the_job() {
-    let job =
-        honoured("-J wing -A aero -p Big -C ib&ssd\n-t 90 -n 2 -c 3 --mem-per-cpu=1G\n-D cases -e %x.err --no-requeue");
+    let job = honoured(
+        "-J wing -A aero -p Big -C ib&ssd\n-t 90 -N 1 -n 2 -c 3 --mem-per-cpu=1G\n-D cases -e %x.err --no-requeue",
+    );
     let task = job.task(0);
     assert_eq!(
         [&job.name, &job.project, &task.work_dir, &task.stdout, &task.stderr],
@@ -181,6 +182,43 @@ fn a_header_fills_in_the_job() {
     assert!(honoured("--no-requeue --requeue").task(0).rerunnable);
     assert_eq!(honoured("-N 2 -n 1 --mem=1 --gres=gpu:0").needs(0), (1, Some(16)));
     assert_eq!(honoured("-N 1-4 --tasks-per-node=4 --mincpus=2").needs(0), (4, None));
+}
+
+#[test]
+fn a_header_spreads_a_run_over_nodes() {
+    // Cores, memory and GPUs of a unit; units; units on each node; SLURM_NTASKS.
+    let cases = [
+        ("-N 2 --ntasks-per-node=4 -c 2 --mem=1G --gres=gpu:a100:2", json!([8, 1024, 2, 2, 1, "8"])),
+        ("-n 7 --ntasks-per-node=4 --gpus-per-task=1", json!([4, null, 4, 2, 1, "7"])),
+        ("-N 4 -G 8", json!([2, null, 2, 4, 1, null])),
+        ("-w n[1-3] -n 6", json!([2, null, null, 3, 1, "6"])),
+        ("-n 64 -c 2 --mem-per-cpu=100", json!([2, 200, null, 64, null, "64"])),
+        ("-n 4 --mem=1G", json!([4, 1024, null, null, null, "4"])),
+    ];
+    let site = Settings { default_cores: 2, ..Settings::default() };
+    for (options, wanted) in cases {
+        let task = honoured_at(&site, json!({"script": script(options)})).unwrap().0.task(0);
+        let processes = task.batch.unwrap().env.remove("SLURM_NTASKS");
+        let seen = json!([task.cores, task.memory_mb, task.gpus, task.min_units, task.units_per_node, processes]);
+        assert_eq!(seen, wanted, "{options}");
+    }
+    assert_eq!([honoured("-w n[1-3]").task(0).required_nodes, honoured("-N 1 -w n[1-3]").nodes], ["n[1-3]"; 2]);
+}
+
+#[test]
+fn a_header_says_where_and_when_a_job_runs() {
+    let job = json!(honoured(
+        "--exclusive -H -x n3 -L Ansys:2,matlab --reservation=course -G a100:1 -i in.%a\n\
+        -d afterok:7:8,9 --mail-type=BEGIN,END --mail-user=user1@example.test -b 2100-01-01T00:00:00Z"
+    ));
+    let wanted = json!({
+        "exclusive": true, "held": true, "excluded_nodes": "n3", "licenses": {"ansys": 2, "matlab": 1},
+        "reservation": "course", "gpu_type": "a100", "hold_until": "2100-01-01T00:00:00Z",
+        "depends_on": [{"job": 7, "until": "finished"}, {"job": 8, "until": "finished"}, {"job": 9, "until": "ended"}],
+        "notify": {"on_start": true, "on_end": true, "mail": "user1@example.test", "webhook": ""},
+    });
+    wanted.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(job[name], *value, "{name}"));
+    assert_eq!(job["tasks"][0]["stdin"], "in.4294967294");
 }
 
 #[test]
@@ -237,10 +275,11 @@ fn each_of_several_tasks_has_its_own_header() {
 #[test]
 fn what_the_built_in_scheduler_cannot_do_is_refused_at_its_line() {
     let cases = [
-        ("-t 5\n--gres=gpu:2", "Line 3, --gres: the built-in scheduler hands out no GPUs"),
-        ("-N 2", "Line 2, --nodes: the built-in scheduler runs a script on one node"),
-        ("-n 8 --ntasks-per-node=4", "Line 2, --ntasks-per-node:"),
-        ("-d afterok:7", "Line 2, --dependency:"),
+        ("-t 5\n--gres=fpga:2", "Line 3, --gres: the built-in scheduler takes only GPUs of one type"),
+        ("-N 3 -w a,b", "Line 2, --nodelist: the built-in scheduler adds no nodes"),
+        ("-d singleton", "Line 2, --dependency:"),
+        ("-d afterok:7?afterok:8", "Line 2, --dependency:"),
+        ("-x 'n[1-'", "Line 2, --exclude:"),
         ("-C a|b", "Line 2, --constraint:"),
         ("-c 1\nhetjob\n-c 2", "Line 3: the built-in scheduler has no hetjob"),
         ("-a 1-2000000", "Line 2, --array: A sweep has at most"),
@@ -259,7 +298,7 @@ fn no_option_is_dropped_in_silence() {
     let plain = honoured("--requeue");
     let effect = |job: &JobSpec| {
         let task = crate::model::spec::TaskSpec { script: String::new(), ..job.task(0) };
-        (job.name.clone(), job.project.clone(), job.node_groups.clone(), job.time_limit_seconds, task)
+        JobSpec { tasks: vec![task], stated: None, ..job.clone() }
     };
     for known in super::options::KNOWN.iter().filter(|known| known.name != "requeue") {
         let value = match known.name {

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::model::cluster::Feature;
 use crate::model::priority::Priority;
+use crate::model::typed::{parse_licenses, parse_list};
 use crate::model::{hostlist, units};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,10 +26,15 @@ pub struct Field {
     pub name: &'static str,
     pub label: &'static str,
     pub kind: FieldKind,
+    pub needs: Option<Feature>,
 }
 
 macro_rules! fields {
-    ($($name:literal $label:literal $kind:ident,)*) => { &[$(Field { name: $name, label: $label, kind: FieldKind::$kind }),*] };
+    ($($name:literal $label:literal $kind:ident $(if $needs:ident)?,)*) => {
+        &[$(Field { name: $name, label: $label, kind: FieldKind::$kind, needs: fields!(@needs $($needs)?) }),*]
+    };
+    (@needs) => { None };
+    (@needs $feature:ident) => { Some(Feature::$feature) };
 }
 
 pub const FIELDS: &[Field] = fields![
@@ -35,37 +42,37 @@ pub const FIELDS: &[Field] = fields![
     "cores" "Cores" Count,
     "memory_mb" "Memory" Memory,
     "max_cores" "Most cores at once" Count,
-    "gpus" "GPUs" Count,
-    "gpu_type" "GPU type" Text,
-    "priority" "Priority" Priority,
+    "gpus" "GPUs" Count if Gpus,
+    "gpu_type" "GPU type" Text if Gpus,
+    "priority" "Priority" Priority if Priority,
     "project" "Project" Text,
     "name" "Name" Text,
-    "node_groups" "Node groups" Names,
-    "group_match" "Match of groups" Text,
-    "nodes" "Nodes" Hosts,
-    "excluded_nodes" "Excluded nodes" Hosts,
-    "unit" "Unit" Text,
-    "min_units" "Fewest units" Count,
-    "max_units" "Most units" Count,
-    "exclusive" "Exclusive" Flag,
-    "single_node" "Single node" Flag,
-    "node_filter.min_cores" "Fewest cores of a node" Count,
-    "node_filter.max_cores" "Most cores of a node" Count,
-    "node_filter.min_memory_mb" "Least memory of a node" Memory,
-    "node_filter.max_memory_mb" "Most memory of a node" Memory,
-    "node_order" "Order of nodes" Text,
-    "licenses" "Licences" Licenses,
-    "preemptable" "Pre-emptable" Flag,
-    "run_until_canceled" "Run until canceled" Flag,
-    "fail_on_task_failure" "Fail on task failure" Flag,
-    "run_dependents_anyway" "Run dependents anyway" Flag,
-    "valid_exit_codes" "Valid exit codes" Text,
-    "retries" "Retries" Count,
+    "node_groups" "Node groups" Names if NodeGroups,
+    "group_match" "Match of groups" Text if NodeGroups,
+    "nodes" "Nodes" Hosts if Placement,
+    "excluded_nodes" "Excluded nodes" Hosts if Placement,
+    "unit" "Unit" Text if Placement,
+    "min_units" "Fewest units" Count if Placement,
+    "max_units" "Most units" Count if Placement,
+    "exclusive" "Exclusive" Flag if Placement,
+    "single_node" "Single node" Flag if Placement,
+    "node_filter.min_cores" "Fewest cores of a node" Count if Placement,
+    "node_filter.max_cores" "Most cores of a node" Count if Placement,
+    "node_filter.min_memory_mb" "Least memory of a node" Memory if Placement,
+    "node_filter.max_memory_mb" "Most memory of a node" Memory if Placement,
+    "node_order" "Order of nodes" Text if Placement,
+    "licenses" "Licences" Licenses if Placement,
+    "preemptable" "Pre-emptable" Flag if Policy,
+    "run_until_canceled" "Run until canceled" Flag if Workflows,
+    "fail_on_task_failure" "Fail on task failure" Flag if Workflows,
+    "run_dependents_anyway" "Run dependents anyway" Flag if Workflows,
+    "valid_exit_codes" "Valid exit codes" Text if Workflows,
+    "retries" "Retries" Count if Workflows,
     "notify.on_start" "Notify on start" Flag,
     "notify.on_end" "Notify on end" Flag,
-    "partition" "Partition" Text,
-    "qos" "QOS" Text,
-    "reservation" "Reservation" Text,
+    "partition" "Partition" Text if Partitions,
+    "qos" "QOS" Text if Qos,
+    "reservation" "Reservation" Text if Reservations,
 ];
 
 impl Field {
@@ -119,6 +126,43 @@ impl Field {
         list
     }
 
+    /// What a rule can say of it, each with its label.
+    pub fn parts(&self) -> &'static [(&'static str, &'static str)] {
+        match (self.is_ordered(), self.is_list()) {
+            (true, _) => &[("default", "Default"), ("min", "At least"), ("max", "At most")],
+            (_, true) => &[("default", "Default"), ("allowed", "Only"), ("required", "Always")],
+            _ => &[("default", "Default"), ("allowed", "Only")],
+        }
+    }
+
+    /// One part of a rule, as people type it.
+    pub fn read(&self, part: &str, text: &str) -> Result<Value, String> {
+        if part == "allowed" || part == "required" {
+            return match self.kind {
+                FieldKind::Hosts if part == "required" => Ok(json!(hostlist::parse(text)?)),
+                FieldKind::Hosts => Ok(json!([text])),
+                // Each has commas of its own.
+                _ if self.name == "valid_exit_codes" => Ok(text.split(", ").collect()),
+                FieldKind::Flag => parse_list(text).iter().map(|item| self.read("default", item)).collect(),
+                _ => Ok(json!(parse_list(text))),
+            };
+        }
+        Ok(match self.kind {
+            FieldKind::Count => json!(text.parse::<u64>().map_err(|_| format!("\"{text}\" is not a whole number"))?),
+            FieldKind::Memory => json!(units::parse_memory(text)?),
+            FieldKind::Duration => json!(units::parse_duration(text)?),
+            FieldKind::Priority => json!(text.parse::<Priority>()?),
+            FieldKind::Flag => match &*text.to_ascii_lowercase() {
+                "yes" | "true" => json!(true),
+                "no" | "false" => json!(false),
+                _ => return Err(format!("\"{text}\" is neither yes nor no")),
+            },
+            FieldKind::Text | FieldKind::Hosts => json!(text),
+            FieldKind::Names => json!(parse_list(text)),
+            FieldKind::Licenses => json!(parse_licenses(text)?),
+        })
+    }
+
     /// As people type it.
     pub fn write(&self, value: &Value) -> String {
         match (self.kind, value) {
@@ -129,6 +173,7 @@ impl Field {
                 megabytes => format!("{megabytes} MB"),
             },
             (_, Value::String(text)) => text.clone(),
+            (_, Value::Bool(flag)) => if *flag { "yes" } else { "no" }.into(),
             (_, Value::Array(items)) => items.iter().map(|item| self.write(item)).collect::<Vec<_>>().join(", "),
             (_, Value::Object(counts)) => {
                 counts.iter().map(|(name, count)| format!("{name}:{count}")).collect::<Vec<_>>().join(", ")

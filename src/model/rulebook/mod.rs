@@ -6,12 +6,14 @@ mod reservation;
 mod template;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::project::{Project, ProjectUse, Spending};
+pub use self::fields::{FIELDS, Field};
+pub use self::project::{Budget, BudgetPeriod, Project, ProjectUse, Spending};
 pub use self::reservation::Booking;
 pub use self::template::{DEFAULT_TEMPLATE, JobTemplate};
 use super::cluster::Feature;
@@ -143,6 +145,23 @@ impl Members {
     fn names(&self) -> Vec<Named<'_>> {
         let people = self.people.iter().map(|name| Named::Person("members.people", name));
         people.chain(self.groups.iter().map(|name| Named::Group(name))).collect()
+    }
+}
+
+impl fmt::Display for Members {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = self.groups.iter().map(|group| format!("the group {group}"));
+        f.write_str(&Vec::from_iter(self.people.iter().cloned().chain(groups)).join(", "))
+    }
+}
+
+impl fmt::Display for UseLimits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { running_jobs, active_jobs, cores, gpus } = *self;
+        let all =
+            [(running_jobs, "running job"), (active_jobs, "running or queued job"), (cores, "core"), (gpus, "GPU")];
+        let set = Vec::from_iter(all.into_iter().filter_map(|(most, noun)| Some(units::count(most?, noun))));
+        f.write_str(&if set.is_empty() { "No limit".into() } else { set.join(", ") })
     }
 }
 

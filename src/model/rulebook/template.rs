@@ -56,6 +56,17 @@ impl JobTemplate {
         FIELDS.iter().filter_map(|field| Some((field, self.fields.get(field.name)?)))
     }
 
+    /// Each field's label, and what it says of the field.
+    pub fn in_words(&self) -> Vec<(&'static str, String)> {
+        let words = |(field, rule): (&'static Field, &FieldRule)| {
+            let rule = json!(rule);
+            let stated = field.parts().iter().filter(|(part, _)| !rule[part].is_null());
+            let parts = stated.map(|(part, label)| format!("{} {}", label.to_lowercase(), field.write(&rule[part])));
+            (field.label, Vec::from_iter(parts).join("; "))
+        };
+        self.rules().map(words).collect()
+    }
+
     /// Fills in its defaults and then the site's, which are brought within its limits. Refuses what is beyond them.
     pub fn apply(&self, spec: &mut JobSpec, site_defaults: impl FnOnce(&mut JobSpec)) -> Result<(), Invalid> {
         let (blank, mut unstated) = (json!(JobSpec::default()), Vec::new());

@@ -92,6 +92,10 @@ pub struct Notify {
 }
 
 impl Notify {
+    pub fn wants_mail(&self) -> bool {
+        self.webhook.is_empty() || !self.mail.is_empty()
+    }
+
     pub(super) fn check(&self) -> Result<(), Invalid> {
         let is_url =
             self.webhook.len() <= 2000 && ["http://", "https://"].iter().any(|it| self.webhook.starts_with(it));

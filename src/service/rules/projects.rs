@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::model::rulebook::{Project, ProjectUse, Rulebook};
+use crate::model::rulebook::{Project, ProjectUse, Rule, Rulebook};
 use crate::service::{Action, Caller, Cluster, Result, Service};
 use crate::store::Store;
 
@@ -20,6 +20,13 @@ impl Service {
             used.by_user.retain(|user, _| *user == caller.person.name);
         }
         Ok(used)
+    }
+
+    /// Whether the page of projects has anything for them.
+    pub fn shows_projects(&self, caller: &Caller) -> bool {
+        let (who, sees_all) = (self.who(caller), caller.may(Action::ViewPolicy));
+        let has_any = |it: &Cluster| it.book().projects.values().any(|project| sees_all || project.is_shown_to(&who));
+        caller.may(Action::ChangePolicy) || self.clusters.iter().any(has_any)
     }
 
     /// Whether they see all of a project's jobs and use.

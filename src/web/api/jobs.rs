@@ -12,11 +12,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::site::ClusterPath;
-use super::{PREFIX, Reply, whole};
+use super::{PREFIX, Reply};
 use crate::model::job::{Job, JobEvent};
 use crate::model::spec::JobSpec;
 use crate::model::{Page, Paging, os_text};
-use crate::service::jobs::{Accepted, JobFilter, Preview};
+use crate::service::jobs::{Accepted, JobFilter, JobPreview};
 use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path, Query};
@@ -75,16 +75,16 @@ async fn submit_job(
     portal.service.submit(&caller, &at.cluster, spec, key).await.map(created)
 }
 
-/// Check a job without submitting it, and show each task's first and last run
+/// Check a job without submitting it, and show each task's first and last run, and when it would start
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/preview", tag = "jobs", params(ClusterPath),
-    request_body = JobSpec, responses((status = OK, body = Page<Preview>)))]
+    request_body = JobSpec, responses((status = OK, body = JobPreview)))]
 async fn preview_job(
     State(portal): State<Portal>,
     caller: Caller,
     Path(at): Path<ClusterPath>,
     Json(spec): Json<JobSpec>,
-) -> Reply<Page<Preview>> {
-    portal.service.preview(&caller, &at.cluster, spec).await.map(whole)
+) -> Reply<JobPreview> {
+    portal.service.preview(&caller, &at.cluster, spec).await.map(Json)
 }
 
 /// Get a job

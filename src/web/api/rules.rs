@@ -40,13 +40,14 @@ struct RulePath {
 }
 
 /// The four handlers of one kind of rule, each with its summary.
+#[rustfmt::skip]
 macro_rules! handlers {
     (
         $rule:ident at $all:tt and $one:tt, by $setter:ident:
         $list:ident $lists:tt, $get:ident $gets:tt, $set:ident $sets:tt, $delete:ident $deletes:tt
     ) => {
         #[utoipa::path(get, path = $all, tag = "policy", summary = $lists, params(ClusterPath, Paging),
-                                    responses((status = OK, body = Page<$rule>)))]
+            responses((status = OK, body = Page<$rule>)))]
         async fn $list(
             portal: State<Portal>,
             caller: Caller,
@@ -57,13 +58,13 @@ macro_rules! handlers {
         }
 
         #[utoipa::path(get, path = $one, tag = "policy", summary = $gets, params(RulePath),
-                                    responses((status = OK, body = $rule)))]
+            responses((status = OK, body = $rule)))]
         async fn $get(portal: State<Portal>, caller: Caller, Path(at): Path<RulePath>) -> Reply<$rule> {
             portal.service.rule(&caller, &at.cluster, &at.name).map(Json)
         }
 
         #[utoipa::path(put, path = $one, tag = "policy", summary = $sets, params(RulePath), request_body = $rule,
-                                    responses((status = OK, body = $rule)))]
+            responses((status = OK, body = $rule)))]
         async fn $set(
             portal: State<Portal>,
             caller: Caller,
@@ -74,7 +75,7 @@ macro_rules! handlers {
         }
 
         #[utoipa::path(delete, path = $one, tag = "policy", summary = $deletes, params(RulePath),
-                                    responses((status = NO_CONTENT)))]
+            responses((status = NO_CONTENT)))]
         async fn $delete(portal: State<Portal>, caller: Caller, Path(at): Path<RulePath>) -> Result<StatusCode> {
             portal.service.delete_rule::<$rule>(&caller, &at.cluster, &at.name).await.map(|()| StatusCode::NO_CONTENT)
         }

@@ -8,15 +8,18 @@ use axum::routing::get;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::form::{Choice, choices, filled, number, word_choices};
+use super::form::{Choice, choices, exact_memory, filled, number, priority_choices, word_choices};
+use super::graph::Graph;
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word, seconds_between};
 use super::viewer::Viewer;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::cluster::Feature;
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobEvent, JobEventKind, JobState, Task, Tile};
-use crate::model::spec::Run;
-use crate::model::{Page, Paging};
+use crate::model::priority::Priority;
+use crate::model::spec::{JobSpec, Run, TaskKind, Unit};
+use crate::model::typed::write_licenses;
+use crate::model::{MAX_PAGE_ITEMS, Page, Paging};
 use crate::service::output::OutputStream;
 use crate::service::{Action, Caller, Result, Service};
 use crate::web::Portal;
@@ -52,6 +55,7 @@ struct JobPage {
     viewer: Viewer,
     job: Job,
     ahead: u64,
+    priorities: Vec<Choice>,
     history: Page<JobEvent>,
     /// None for a viewer who may see the job's state, but not what it runs.
     work: Option<Work>,
@@ -59,6 +63,8 @@ struct JobPage {
 
 /// The tasks, one of them, and one of its subtasks.
 struct Work {
+    spec: JobSpec,
+    graph: Option<Graph>,
     tasks: Page<Task>,
     task: Task,
     map: Vec<Tile>,
@@ -82,7 +88,13 @@ async fn show(
     let ahead = service.jobs_ahead(caller, &job).await?.unwrap_or(0);
     let may_read = caller.may_for(Action::ReadJob, &job);
     let work = if may_read { Some(Work::load(service, caller, &job, view).await?) } else { None };
-    Ok(JobPage { viewer, job, ahead, history, work })
+    let highest = if caller.may(Action::RaisePriority) {
+        Priority::HIGHEST
+    } else {
+        service.settings(caller)?.highest_user_priority
+    };
+    let priorities = priority_choices(highest, job.priority);
+    Ok(JobPage { viewer, job, ahead, priorities, history, work })
 }
 
 impl Work {
@@ -102,7 +114,49 @@ impl Work {
         let attempt = service.latest_attempt(caller, job, number, subtask).await?;
         let run = task.spec.run(&id.to_string(), number, subtask).in_attempt(attempt.as_ref());
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
-        Ok(Self { tasks, task, map, runs, subtask, run, attempt, stream })
+        let spec = service.job_as_run(caller, job).await?;
+        let all = match spec.tasks.len() > tasks.items.len() {
+            true => &service.tasks(caller, cluster, id, &Paging::first(MAX_PAGE_ITEMS)).await?,
+            false => &tasks,
+        };
+        let graph = Graph::of(&spec, &Vec::from_iter(all.items.iter().map(|task| task.state)));
+        Ok(Self { spec, graph, tasks, task, map, runs, subtask, run, attempt, stream })
+    }
+
+    /// What the job has asked for beyond the usual, as labels and values.
+    fn wishes(&self) -> Vec<(&str, String)> {
+        let it = &self.spec;
+        let unit = if it.unit == Unit::Gpu { "GPU" } else { it.unit.as_str() };
+        let size = match (it.min_units, it.max_units) {
+            (None, None) if it.unit == Unit::Core => String::new(),
+            (least, None) => format!("{} or more", least.unwrap_or(1).of(unit)),
+            (least, Some(most)) if least.unwrap_or(1) == most => most.of(unit),
+            (least, Some(most)) => format!("{} to {}", least.unwrap_or(1).grouped(), most.of(unit)),
+        };
+        let flags = [
+            (it.exclusive, "exclusive"),
+            (it.single_node, "single node"),
+            (it.preemptable == Some(false), "not pre-emptable"),
+            (it.run_until_canceled, "runs until canceled"),
+            (it.fail_on_task_failure, "stops at a failure"),
+            (it.notify.on_start, "tells of its start"),
+            (it.notify.on_end, "tells of its end"),
+        ];
+        let all = [
+            ("Template", it.template.clone()),
+            ("Size", size),
+            ("Node groups", it.node_groups.join(", ")),
+            ("Only on", it.nodes.clone()),
+            ("Not on", it.excluded_nodes.clone()),
+            ("Reservation", it.reservation.clone()),
+            ("Licences", write_licenses(&it.licenses)),
+            ("Success", it.valid_exit_codes.clone()),
+            ("Retries", filled(Some(it.retries).filter(|retries| *retries > 0), u32::from)),
+            ("Options", Vec::from_iter(flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1)).join(", ")),
+        ];
+        let notes =
+            it.properties.iter().chain(&self.task.spec.properties).map(|(name, value)| (name.as_str(), value.clone()));
+        all.into_iter().chain(notes).filter(|(_, value)| !value.is_empty()).collect()
     }
 
     /// The task's name if the job has several, and the value if it is a sweep.
@@ -197,7 +251,7 @@ impl JobPage {
     }
 
     fn has_several_tasks(&self) -> bool {
-        self.work.as_ref().is_some_and(|work| work.task.subtasks.total() < self.job.subtasks.total())
+        self.work.as_ref().is_some_and(|work| work.spec.tasks.len() > 1)
     }
 
     fn can_clone(&self) -> bool {
@@ -206,8 +260,33 @@ impl JobPage {
 
     /// Where each task is a job of the scheduler's, they are requeued one by one.
     fn can_requeue(&self) -> bool {
-        let is_in_parts = self.offers(Feature::PartOfJob) && self.has_several_tasks();
+        let is_in_parts = self.offers(Feature::Partitions) && self.has_several_tasks();
         self.job.state.can_requeue() && self.may(Action::RequeueJob) && !is_in_parts
+    }
+
+    fn can_amend(&self) -> bool {
+        self.offers(Feature::Workflows) && self.may(Action::ChangeJob)
+    }
+
+    fn can_add_tasks(&self) -> bool {
+        let has_service = self.work.iter().flat_map(|work| &work.spec.tasks).any(|task| task.kind == TaskKind::Service);
+        self.can_amend() && self.is_own() && !has_service
+    }
+
+    fn can_rerun_failed(&self) -> bool {
+        self.can_amend()
+            && self.job.subtasks.failed > 0
+            && matches!(self.job.state, JobState::Running | JobState::Failed)
+    }
+
+    /// Twice what a run had.
+    fn more_memory(&self) -> String {
+        let stated = self.work.as_ref().and_then(|work| work.task.spec.memory_mb);
+        filled(stated.or(Some(self.job.usage.held_memory_mb)).filter(|had| *had > 0), |had| exact_memory(had * 2))
+    }
+
+    fn hold_until(&self) -> Option<Timestamp> {
+        self.work.as_ref()?.spec.hold_until.filter(|at| *at > Timestamp::now())
     }
 
     fn signals(&self) -> Vec<Choice> {

@@ -1,16 +1,41 @@
 //! From the job form's fields to a job. Fields are named as in the API, so that every refusal finds its field.
 
 use super::form::{Fields, number};
-use crate::model::spec::{Environment, JobSpec, TaskSpec};
+use crate::model::spec::{Environment, JobSpec, MAX_TASKS, NodeFilter, Notify, TaskSpec};
 use crate::model::sweep::Sweep;
+use crate::model::typed::{parse_dependencies, parse_licenses, parse_moment};
 use crate::model::units::{parse_duration, parse_memory};
 use crate::model::{Invalid, shorten};
 
+fn prefixes(fields: &Fields) -> impl Iterator<Item = String> {
+    (0..).map(|index| format!("tasks[{index}].")).take_while(|prefix| fields.has(&format!("{prefix}kind")))
+}
+
+/// Only what the graph needs, which can be read however unfinished the form is.
+pub fn outline(fields: &Fields) -> JobSpec {
+    JobSpec {
+        tasks: prefixes(fields).take(MAX_TASKS).map(|prefix| place_of(fields, &prefix)).collect(),
+        ..JobSpec::default()
+    }
+}
+
+fn place_of(fields: &Fields, prefix: &str) -> TaskSpec {
+    let text = |name: &str| fields.text(&format!("{prefix}{name}"));
+    let names = |name| text(name).split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+    TaskSpec {
+        name: text("name"),
+        // The field `kind` says whether it is a command or a script.
+        kind: text("role").parse().unwrap_or_default(),
+        group: text("group"),
+        depends_on: names("depends_on"),
+        depends_on_groups: names("depends_on_groups"),
+        ..TaskSpec::default()
+    }
+}
+
 pub fn read(fields: &Fields) -> Result<JobSpec, Invalid> {
-    let prefixes = (0..).map(|index| format!("tasks[{index}]."));
-    let prefixes = prefixes.take_while(|prefix| fields.has(&format!("{prefix}kind")));
     Ok(JobSpec {
-        tasks: prefixes.map(|prefix| task(fields, &prefix)).collect::<Result<_, _>>()?,
+        tasks: prefixes(fields).map(|prefix| task(fields, &prefix)).collect::<Result<_, _>>()?,
         name: fields.text("name"),
         project: fields.text("project"),
         priority: fields.optional("priority", str::parse)?,
@@ -28,12 +53,45 @@ pub fn read(fields: &Fields) -> Result<JobSpec, Invalid> {
         stdout: fields.text("stdout"),
         stderr: fields.text("stderr"),
         env: fields.optional("env", parse_environment)?.unwrap_or_default(),
+        template: fields.text("template"),
+        unit: fields.optional("unit", str::parse)?.unwrap_or_default(),
+        min_units: fields.optional("min_units", number)?,
+        max_units: fields.optional("max_units", number)?,
+        group_match: fields.optional("group_match", str::parse)?.unwrap_or_default(),
+        nodes: fields.text("nodes"),
+        excluded_nodes: fields.text("excluded_nodes"),
+        node_filter: NodeFilter {
+            min_cores: fields.optional("node_filter.min_cores", number)?,
+            max_cores: fields.optional("node_filter.max_cores", number)?,
+            min_memory_mb: fields.optional("node_filter.min_memory_mb", parse_memory)?,
+            max_memory_mb: fields.optional("node_filter.max_memory_mb", parse_memory)?,
+        },
+        node_order: fields.optional("node_order", str::parse)?.unwrap_or_default(),
+        exclusive: fields.has("exclusive"),
+        single_node: fields.has("single_node"),
+        licenses: fields.optional("licenses", parse_licenses)?.unwrap_or_default(),
+        preemptable: fields.optional("preemptable", |text| Ok(text == "true"))?,
+        depends_on: fields.optional("depends_on", parse_dependencies)?.unwrap_or_default(),
+        held: fields.has("held"),
+        hold_until: fields.optional("hold_until", parse_moment)?,
+        run_until_canceled: fields.has("run_until_canceled"),
+        fail_on_task_failure: fields.has("fail_on_task_failure"),
+        run_dependents_anyway: fields.has("run_dependents_anyway"),
+        valid_exit_codes: fields.text("valid_exit_codes"),
+        retries: fields.optional("retries", number)?.unwrap_or_default(),
+        notify: Notify {
+            on_start: fields.has("notify.on_start"),
+            on_end: fields.has("notify.on_end"),
+            mail: fields.text("notify.mail"),
+            webhook: fields.text("notify.webhook"),
+        },
+        properties: fields.optional("properties", parse_environment)?.unwrap_or_default(),
         ..JobSpec::default()
     })
 }
 
 /// What is typed in a part of the form that is switched off does not count.
-fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
+pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
     let at = |name: &str| format!("{prefix}{name}");
     let kind = if fields.exact(&at("kind")) == "script" { "script" } else { "command" };
     if fields.text(&at(kind)).is_empty() {
@@ -47,9 +105,7 @@ fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
             step: fields.optional(&at("sweep.step"), number)?.unwrap_or(1),
         })
     });
-    let waits_for = fields.exact(&at("depends_on")).split(',').map(str::trim).filter(|name| !name.is_empty());
     Ok(TaskSpec {
-        name: fields.text(&at("name")),
         command: if_chosen("command"),
         script: if_chosen("script"),
         asterisk: sweep.is_some() && fields.has(&at("asterisk")),
@@ -60,9 +116,21 @@ fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
         stdout: fields.text(&at("stdout")),
         stderr: fields.text(&at("stderr")),
         env: fields.optional(&at("env"), parse_environment)?.unwrap_or_default(),
-        depends_on: waits_for.map(String::from).collect(),
         rerunnable: fields.has(&at("rerunnable")),
-        ..TaskSpec::default()
+        gpus: fields.optional(&at("gpus"), number)?,
+        min_units: fields.optional(&at("min_units"), number)?,
+        max_units: fields.optional(&at("max_units"), number)?,
+        units_per_node: fields.optional(&at("units_per_node"), number)?,
+        required_nodes: fields.text(&at("required_nodes")),
+        node_group: fields.text(&at("node_group")),
+        exclusive: fields.has(&at("exclusive")),
+        time_limit_seconds: fields.optional(&at("time_limit_seconds"), parse_duration)?,
+        stdin: fields.text(&at("stdin")),
+        valid_exit_codes: fields.text(&at("valid_exit_codes")),
+        retries: fields.optional(&at("retries"), number)?,
+        fail_job_after: fields.optional(&at("fail_job_after"), number)?,
+        properties: fields.optional(&at("properties"), parse_environment)?.unwrap_or_default(),
+        ..place_of(fields, prefix)
     })
 }
 

@@ -9,6 +9,7 @@ mod diagnostics;
 mod events;
 mod files;
 mod form;
+mod graph;
 mod groups;
 mod job;
 mod job_commands;
@@ -18,6 +19,7 @@ mod log;
 mod new_job;
 mod nodes;
 mod notices;
+mod policy;
 mod recovery;
 mod reports;
 mod settings;
@@ -54,6 +56,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(notices::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())
+        .merge(policy::routes())
         .merge(recovery::routes())
         .merge(reports::routes())
         .merge(settings::routes())

@@ -9,19 +9,22 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 
 use super::files::read_script;
-use super::form::{Choice, Fields, choices, exact_memory, filled, number, priority_choices};
+use super::form::{Choice, Fields, choices, exact_memory, filled, number, priority_choices, word_choices};
+use super::graph::Graph;
 use super::job_form::{self, write_environment};
-use super::show::{Figure, Link};
+use super::show::{Figure, Link, Moment};
 use super::viewer::Viewer;
 use crate::formats::sbatch::Headers;
 use crate::model::Invalid;
-use crate::model::cluster::{Cluster, Feature, JobChoices};
+use crate::model::cluster::{Cluster, Feature, JobChoices, Licenses};
 use crate::model::priority::Priority;
+use crate::model::rulebook::DEFAULT_TEMPLATE;
 use crate::model::settings::Settings;
-use crate::model::spec::{JobSpec, TaskSpec};
+use crate::model::spec::{JobSpec, Notify, TaskKind, TaskSpec, Unit};
 use crate::model::sweep::Sweep;
+use crate::model::typed::{write_dependencies, write_licenses};
 use crate::model::units::exact_duration;
-use crate::service::jobs::Preview;
+use crate::service::jobs::JobPreview;
 use crate::service::{Action, Caller, Error, Result};
 use crate::web::Portal;
 use crate::web::request::Query;
@@ -59,6 +62,7 @@ struct NewJob {
     settings: Settings,
     priorities: Vec<Choice>,
     groups: Vec<String>,
+    sends_mail: bool,
 }
 
 async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<Start>) -> Result<NewJob> {
@@ -81,11 +85,17 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
     };
     let settings = service.settings(caller)?;
     let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
-    let priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
+    let offered = service.job_choices(caller, &cluster).await?;
+    let mut priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
+    // A template may have a default of its own.
+    if spec.priority.is_none() && !offered.templates.is_empty() {
+        priorities.iter_mut().for_each(|it| it.chosen = false);
+        priorities.splice(0..0, choices([("", "Default")], ""));
+    }
     let groups = service.node_groups(caller, Some(&cluster)).await?;
     Ok(NewJob {
         cluster: service.describe_cluster(caller, &cluster)?,
-        offered: service.job_choices(caller, &cluster).await?,
+        offered,
         viewer,
         original: start.clone,
         has_environment,
@@ -94,13 +104,18 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
         settings,
         priorities,
         groups,
+        sends_mail: service.sends_mail(),
     })
 }
 
 impl NewJob {
     /// What an empty field stands for.
     fn default(&self, of_site: String) -> String {
-        if self.cluster.has(Feature::SiteDefaults) { of_site } else { "Slurm's default".into() }
+        match self.cluster.has(Feature::SiteDefaults) {
+            _ if !self.offered.templates.is_empty() => "Default".into(),
+            true => of_site,
+            false => "Slurm's default".into(),
+        }
     }
 
     fn default_cores(&self) -> String {
@@ -118,7 +133,7 @@ impl NewJob {
 
     /// For the time limit, and for the most cores at once.
     fn limit_hints(&self) -> (&'static str, &'static str) {
-        match self.cluster.has(Feature::PartOfJob) {
+        match self.cluster.has(Feature::Partitions) {
             true => ("For each run, such as 2 h.", "Only for a job that is one sweep."),
             false => ("For the whole job, such as 2 h.", "Over all its runs."),
         }
@@ -126,6 +141,64 @@ impl NewJob {
 
     fn default_output(&self) -> &'static str {
         if self.cluster.has(Feature::KeptOutput) { "Kept by the portal" } else { "slurm-{job}.out" }
+    }
+
+    fn templates(&self) -> Vec<Choice> {
+        let is_named = |name: &&String| !name.eq_ignore_ascii_case(DEFAULT_TEMPLATE);
+        let chosen = Some(&self.spec.template).filter(is_named).map_or("", String::as_str);
+        offer("Default", self.offered.templates.iter().filter(is_named), chosen)
+    }
+
+    fn has_groups(&self) -> bool {
+        self.cluster.has(Feature::NodeGroups) && !(self.groups.is_empty() && self.spec.node_groups.is_empty())
+    }
+
+    fn group_matches(&self) -> Vec<Choice> {
+        choices(
+            [("all", "All of its groups"), ("any", "Any of its groups"), ("uniform", "One and the same group")],
+            self.spec.group_match,
+        )
+    }
+
+    fn node_orders(&self) -> Vec<Choice> {
+        let by_cores = [
+            ("fullest", "The fullest nodes"),
+            ("most_cores", "Those with most cores"),
+            ("fewest_cores", "Those with fewest cores"),
+        ];
+        let by_memory = [("most_memory", "Those with most memory"), ("least_memory", "Those with least memory")];
+        choices(by_cores.into_iter().chain(by_memory), self.spec.node_order)
+    }
+
+    fn preemptable(&self) -> Vec<Choice> {
+        choices([("", "As the site says"), ("true", "Yes"), ("false", "No")], filled(self.spec.preemptable, bool::from))
+    }
+
+    fn licenses_hint(&self) -> String {
+        let free = |it: &Licenses| format!("{} ({} of {} free)", it.name, it.count.saturating_sub(it.in_use), it.count);
+        Vec::from_iter(self.cluster.status.licenses.iter().map(free)).join(", ")
+    }
+
+    fn retries(&self) -> String {
+        filled(Some(self.spec.retries).filter(|retries| *retries > 0), u32::from)
+    }
+
+    fn has_placement(&self) -> bool {
+        let it = &self.spec;
+        let counts = (it.unit, it.min_units, it.max_units, it.preemptable, it.exclusive, it.single_node);
+        let choice =
+            (it.group_match, it.node_order, it.node_filter, it.nodes.len(), it.excluded_nodes.len(), it.licenses.len());
+        (counts, choice) != Default::default()
+    }
+
+    fn has_conduct(&self) -> bool {
+        let it = &self.spec;
+        let flags = it.held || it.run_until_canceled || it.fail_on_task_failure || it.run_dependents_anyway;
+        flags
+            || it.hold_until.is_some()
+            || it.retries > 0
+            || !it.depends_on.is_empty()
+            || !it.valid_exit_codes.is_empty()
     }
 
     fn partitions(&self) -> Vec<Choice> {
@@ -174,9 +247,14 @@ impl<'a> TaskFields<'a> {
     }
 
     fn has_own_options(&self) -> bool {
-        let TaskSpec { cores, memory_mb, work_dir, stdout, stderr, env, rerunnable, .. } = self.task;
-        let has_paths = [work_dir, stdout, stderr].iter().any(|path| !path.is_empty());
-        cores.is_some() || memory_mb.is_some() || has_paths || !env.is_empty() || !rerunnable
+        let TaskSpec { name, command, script, sweep, asterisk, depends_on, .. } = self.task.clone();
+        *self.task != TaskSpec { name, command, script, sweep, asterisk, depends_on, ..TaskSpec::default() }
+    }
+
+    fn kinds(&self) -> Vec<Choice> {
+        let work = [(TaskKind::Basic, "Once, or for each value"), (TaskKind::Service, "As a service, on each unit")];
+        let care = [(TaskKind::NodePrep, "On each node, first"), (TaskKind::NodeRelease, "On each node, last")];
+        choices(work.into_iter().chain(care), self.task.kind)
     }
 }
 
@@ -194,7 +272,9 @@ async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) ->
 #[template(path = "jobs/preview.html")]
 struct Previews {
     /// Or what is still wrong, which is no error while someone types.
-    tasks: Result<Vec<Preview>, Invalid>,
+    job: Result<JobPreview, Invalid>,
+    /// The form's script moves it below the tasks.
+    graph: Option<Graph>,
     /// What the scripts ask for is shown even then.
     headers: Headers,
 }
@@ -202,11 +282,12 @@ struct Previews {
 async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
     let spec = job_form::read(&fields);
     let headers = spec.as_ref().map(Headers::of).unwrap_or_default();
-    match async { portal.service.preview(&caller, &fields.text("cluster"), spec?).await }.await {
-        Err(Error::Invalid(invalid)) => Ok(Previews { tasks: Err(invalid), headers }),
-        Err(Error::Conflict(message)) => Ok(Previews { tasks: Err(Invalid::new("", message)), headers }),
-        tasks => Ok(Previews { tasks: Ok(tasks?), headers }),
-    }
+    let job = match async { portal.service.preview(&caller, &fields.text("cluster"), spec?).await }.await {
+        Err(Error::Invalid(invalid)) => Err(invalid),
+        Err(Error::Conflict(message) | Error::Unavailable(message)) => Err(Invalid::new("", message)),
+        job => Ok(job?),
+    };
+    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[]), headers })
 }
 
 impl Previews {

@@ -43,6 +43,8 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("default_memory_per_core_mb", json!(fields.optional("default_memory_per_core_mb", parse_memory)?)),
         ("default_time_limit_seconds", json!(fields.optional("default_time_limit_seconds", parse_duration)?)),
         ("highest_user_priority", json!(fields.required("highest_user_priority", str::parse::<Priority>)?)),
+        ("require_project", json!(fields.has("require_project"))),
+        ("webhook_hosts", json!(fields.words("webhook_hosts"))),
         ("cancel_grace_seconds", json!(required("cancel_grace_seconds", parse_duration)?)),
         ("users_see_all_jobs", json!(fields.has("users_see_all_jobs"))),
         ("kept_output_mb", json!(required("kept_output_mb", parse_memory)?)),

@@ -11,6 +11,7 @@ use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeRole, NodeState};
 use crate::model::person::{ObstacleKind, Role, Source};
 use crate::model::priority::Priority;
+use crate::model::spec::{TaskKind, Unit};
 use crate::model::units;
 use crate::service::people::import::RowVerdict;
 
@@ -30,7 +31,20 @@ impl Word for NodeRole {}
 impl Word for NodeState {}
 impl Word for ObstacleKind {}
 impl Word for Priority {}
+impl Word for TaskKind {}
 impl Word for RowVerdict {}
+
+impl Word for Unit {
+    fn word(&self) -> String {
+        match self {
+            Self::Core => "Core",
+            Self::Socket => "Socket",
+            Self::Node => "Node",
+            Self::Gpu => "GPU",
+        }
+        .into()
+    }
+}
 
 impl Word for Role {
     fn word(&self) -> String {

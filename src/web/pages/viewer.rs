@@ -38,6 +38,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
             entry("Jobs", "/jobs", Action::ViewCluster),
             entry("Files", "/files", Action::ReadFiles),
             entry("Shell", "/shell", Action::OpenShell),
+            entry("Projects", "/projects", Action::ViewCluster),
         ],
     ),
     (
@@ -58,6 +59,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
             entry("Notices", "/notices", Action::PostNotice),
             entry("Users", "/users", Action::ViewPeople),
             entry("Groups", "/groups", Action::ViewPeople),
+            entry("Policy", "/policy", Action::ChangePolicy),
             entry("Settings", "/settings", Action::ChangeSettings),
         ],
     ),
@@ -67,7 +69,8 @@ pub struct Viewer {
     pub caller: Caller,
     pub clusters: Vec<Cluster>,
     uri: Uri,
-    has_directory: bool,
+    pub has_directory: bool,
+    has_projects: bool,
 }
 
 impl FromRequestParts<Portal> for Viewer {
@@ -76,14 +79,25 @@ impl FromRequestParts<Portal> for Viewer {
     async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
         let caller = Caller::from_request_parts(parts, portal).await?;
         let has_directory = portal.service.has_directory();
-        Ok(Self { clusters: portal.service.clusters(&caller)?, caller, uri: parts.uri.clone(), has_directory })
+        let has_projects = portal.service.shows_projects(&caller);
+        Ok(Self {
+            clusters: portal.service.clusters(&caller)?,
+            caller,
+            uri: parts.uri.clone(),
+            has_directory,
+            has_projects,
+        })
     }
 }
 
 impl Viewer {
     /// The sections that have something for them.
     pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
-        let is_offered = |it: &&MenuEntry| self.caller.may(it.needs) && (it.path != "/groups" || self.has_directory);
+        let is_offered = |it: &&MenuEntry| {
+            self.caller.may(it.needs)
+                && (it.path != "/groups" || self.has_directory)
+                && (it.path != "/projects" || self.has_projects)
+        };
         let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(is_offered).collect();
         let sections = MENU.iter().map(|(heading, entries)| (*heading, allowed(entries)));
         sections.filter(|(_, entries): &(_, Vec<_>)| !entries.is_empty()).collect()

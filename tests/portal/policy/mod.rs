@@ -1,7 +1,11 @@
 //! What administrators lay down, and what it does to a submission.
 
+mod commands;
 mod filter;
+mod notifications;
 mod projects;
+#[cfg(feature = "lab")]
+mod slurm;
 mod templates;
 
 use serde_json::Value;

@@ -1,0 +1,184 @@
+//! A job's tasks as a graph, from left to right in the order in which they can run.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+
+use crate::model::job::JobState;
+use crate::model::spec::{JobSpec, TaskKind};
+use crate::model::{shorten, units};
+use crate::web::pages::show::Tag;
+
+/// With more tasks, each group is one box. With more boxes still, there is no graph.
+const MAX_BOXES: usize = 60;
+const WIDTH: usize = 150;
+const HEIGHT: usize = 42;
+const COLUMN: usize = WIDTH + 44;
+const ROW: usize = HEIGHT + 16;
+const MARGIN: usize = 12;
+
+#[derive(Template)]
+#[template(path = "jobs/graph.html")]
+pub struct Graph {
+    boxes: Vec<Step>,
+    arrows: Vec<String>,
+    /// Whether choosing a box changes the form. Otherwise it leads to its task.
+    is_edited: bool,
+}
+
+impl askama::filters::HtmlSafe for Graph {}
+
+struct Step {
+    /// The index of its first task.
+    task: usize,
+    label: String,
+    note: String,
+    /// All of it, with what it waits for.
+    title: String,
+    class: &'static str,
+    x: usize,
+    y: usize,
+}
+
+impl Graph {
+    /// With no states, it is the form's. The job may be unfinished, and may go round in a circle.
+    pub fn of(job: &JobSpec, states: &[JobState]) -> Option<Self> {
+        let by_group = job.tasks.len() > MAX_BOXES;
+        let (mut members, mut box_of) = (Vec::<Vec<usize>>::new(), vec![0; job.tasks.len()]);
+        for (index, task) in job.tasks.iter().enumerate().filter(|(_, task)| task.kind == TaskKind::Basic) {
+            let is_with =
+                |others: &Vec<usize>| by_group && !task.group.is_empty() && job.tasks[others[0]].group == task.group;
+            box_of[index] = members.iter().position(is_with).unwrap_or(members.len());
+            members.resize(members.len().max(box_of[index] + 1), Vec::new());
+            members[box_of[index]].push(index);
+        }
+        if !(2..=MAX_BOXES).contains(&members.len()) {
+            return None;
+        }
+        let mut edges = BTreeSet::new();
+        for (child, parents) in job.dependencies().into_iter().enumerate() {
+            edges.extend(
+                parents.into_iter().map(|parent| (box_of[parent], box_of[child])).filter(|(from, to)| from != to),
+            );
+        }
+        if edges.is_empty() && !states.is_empty() {
+            return None;
+        }
+        let places = places(members.len(), &edges);
+        let name = |tasks: &[usize]| match &job.tasks[tasks[0]] {
+            task if tasks.len() > 1 => task.group.clone(),
+            task if task.name.is_empty() => format!("Task {}", tasks[0] + 1),
+            task => task.name.clone(),
+        };
+        let step = |(place, tasks): (usize, &Vec<usize>)| {
+            let (task, state) = (&job.tasks[tasks[0]], most_pressing(tasks.iter().filter_map(|it| states.get(*it))));
+            let group = (tasks.len() > 1).then(|| units::count(tasks.len() as u64, "task"));
+            let group = group.or((!task.group.is_empty()).then(|| format!("in {}", task.group)));
+            let note =
+                Vec::from_iter(state.map(|it| format!("{} {it}", it.look().1)).into_iter().chain(group)).join(", ");
+            let before = Vec::from_iter(edges.iter().filter(|it| it.1 == place).map(|it| name(&members[it.0])));
+            let after = (!before.is_empty()).then(|| format!("after {}", before.join(" and ")));
+            let title =
+                Vec::from_iter([name(tasks), note.clone()].into_iter().chain(after).filter(|it| !it.is_empty()));
+            let ((x, y), class) = (places[place], state.map_or("", |it| it.look().0));
+            Step {
+                task: tasks[0],
+                label: fitted(&name(tasks), 17),
+                note: fitted(&note, 21),
+                title: title.join(", "),
+                class,
+                x,
+                y,
+            }
+        };
+        let arrows = edges.iter().map(|(from, to)| arrow(places[*from], places[*to])).collect();
+        Some(Self { boxes: members.iter().enumerate().map(step).collect(), arrows, is_edited: states.is_empty() })
+    }
+
+    fn size(&self) -> (usize, usize) {
+        self.boxes.iter().fold((0, 0), |(x, y), it| (x.max(it.x + WIDTH + MARGIN), y.max(it.y + HEIGHT + MARGIN)))
+    }
+}
+
+/// Each box is one column beyond the last that it waits for.
+fn places(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<(usize, usize)> {
+    let mut columns = vec![None; count];
+    for column in 0..count {
+        let is_free =
+            |it: &usize| columns[*it].is_none() && edges.iter().all(|(from, to)| to != it || columns[*from].is_some());
+        let mut free = Vec::from_iter((0..count).filter(is_free));
+        if free.is_empty() {
+            // A circle is cut at its first task.
+            free.extend(columns.iter().position(Option::is_none));
+        }
+        free.into_iter().for_each(|it| columns[it] = Some(column));
+    }
+    let place = |it: usize| {
+        let row = columns[..it].iter().filter(|other| **other == columns[it]).count();
+        (MARGIN + columns[it].unwrap_or(0) * COLUMN, MARGIN + row * ROW)
+    };
+    (0..count).map(place).collect()
+}
+
+/// One that passes other columns keeps to the gap above its target's row, where no box hides it.
+fn arrow((left, top): (usize, usize), (to_x, to_top): (usize, usize)) -> String {
+    let [x, y, to_x, to_y] = [left + WIDTH, top + HEIGHT / 2, to_x, to_top + HEIGHT / 2].map(|it| it as i64);
+    let (gap, bend) = (to_top as i64 - 8, 20);
+    match to_x - x == (COLUMN - WIDTH) as i64 {
+        true => format!("M{x} {y}C{} {y} {} {to_y} {to_x} {to_y}", x + bend, to_x - bend),
+        false => {
+            let (out, back) = (x + bend, to_x - bend - 6);
+            format!(
+                "M{x} {y}C{out} {y} {} {gap} {out} {gap}H{back}C{} {gap} {back} {to_y} {to_x} {to_y}",
+                x + 4,
+                back + 12
+            )
+        }
+    }
+}
+
+fn most_pressing<'a>(states: impl Iterator<Item = &'a JobState>) -> Option<JobState> {
+    use JobState::*;
+    states
+        .copied()
+        .min_by_key(|state| [Failed, Running, Queued, Canceled].iter().position(|it| it == state).unwrap_or(4))
+}
+
+/// Wide letters count twice.
+fn fitted(text: &str, width: usize) -> String {
+    let mut used = 0;
+    let fits = |letter: &char| {
+        used += unicode_width::UnicodeWidthChar::width(*letter).unwrap_or(1);
+        used <= width
+    };
+    shorten(text, text.chars().take_while(fits).count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn graph(tasks: Value) -> Graph {
+        Graph::of(&serde_json::from_value(json!({"tasks": tasks})).unwrap(), &[]).unwrap()
+    }
+
+    fn columns(graph: &Graph) -> Vec<usize> {
+        graph.boxes.iter().map(|it| it.x / COLUMN).collect()
+    }
+
+    #[test]
+    fn a_task_stands_beyond_all_that_it_waits_for_even_in_a_circle() {
+        let task = |name, after: &[&str]| json!({"name": name, "depends_on": after});
+        assert_eq!(columns(&graph(json!([task("c", &["a", "b"]), task("a", &[]), task("b", &["a"])]))), [2, 0, 1]);
+        assert_eq!(columns(&graph(json!([task("a", &["b"]), task("b", &["a"])]))), [0, 1]);
+    }
+
+    #[test]
+    fn many_tasks_are_drawn_by_group() {
+        let mut tasks = vec![json!({"group": "solve"}); 100];
+        tasks.push(json!({"name": "merge", "depends_on_groups": ["solve"]}));
+        let titles = Vec::from_iter(graph(tasks.into()).boxes.into_iter().map(|it| it.title));
+        assert_eq!(titles, ["solve, 100 tasks", "merge, after solve"]);
+    }
+}

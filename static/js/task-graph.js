@@ -1,0 +1,64 @@
+// The job form's graph. Choosing one task and then another makes the second wait for the first, or wait no longer.
+
+import { find } from './dom.js';
+
+const form = find('#job-form', HTMLFormElement);
+const holder = find('#graph', HTMLElement);
+/** @type {string | undefined} */
+let first;
+
+/**
+ * @param {string} index
+ * @param {string} name
+ */
+function field(index, name) {
+  return find(`[name="tasks[${index}].${name}"]`, HTMLInputElement, form);
+}
+
+/** @param {HTMLInputElement} list */
+function itemsOf(list) {
+  return list.value.split(',').map((item) => item.trim()).filter(Boolean);
+}
+
+/**
+ * @param {string} from
+ * @param {string} to
+ */
+function toggle(from, to) {
+  const name = field(from, 'name');
+  name.value = name.value.trim() || `task${Number(from) + 1}`;
+  // An arrow that stands for a whole group goes with the group.
+  const [groups, group] = [field(to, 'depends_on_groups'), field(from, 'group').value.trim()];
+  const [list, item] = itemsOf(groups).includes(group) ? [groups, group] : [field(to, 'depends_on'), name.value];
+  const items = itemsOf(list);
+  list.value = (items.includes(item) ? items.filter((other) => other !== item) : [...items, item]).join(', ');
+  form.dispatchEvent(new Event('input'));
+}
+
+function showChoice() {
+  for (const step of holder.querySelectorAll('[data-step]')) step.ariaPressed = String(step.getAttribute('data-step') === first);
+}
+
+/** @param {Event} event */
+function choose(event) {
+  const index = event.target instanceof Element && event.target.closest('[data-step]')?.getAttribute('data-step');
+  if (!index) return;
+  event.preventDefault();
+  if (first !== undefined && first !== index) toggle(first, index);
+  first = first === undefined ? index : undefined;
+  showChoice();
+}
+
+holder.addEventListener('click', choose);
+holder.addEventListener('keydown', (event) => ['Enter', ' '].includes(event.key) && choose(event));
+
+/** @param {Element | null} graph as the head has drawn it */
+export function showGraph(graph) {
+  const focused = holder.querySelector(':focus')?.getAttribute('data-step');
+  holder.replaceChildren(graph ?? '');
+  find('#order', HTMLElement).hidden = !graph;
+  if (!holder.querySelector(`[data-step="${first}"]`)) first = undefined;
+  showChoice();
+  const again = holder.querySelector(`[data-step="${focused}"]`);
+  if (again instanceof SVGElement) again.focus();
+}
