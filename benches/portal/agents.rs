@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_rustls::client::TlsStream;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -24,11 +24,25 @@ pub struct Fleet {
     secret: String,
     roots: Arc<RootCertStore>,
     joining: Semaphore,
+    deeds: mpsc::UnboundedSender<(Deed, Instant)>,
+}
+
+/// An agent runs nothing, and closes an allocation as soon as it is told to.
+pub enum Deed {
+    Opened { job: i64 },
+    Closed,
 }
 
 fn frame(message: &Value) -> Vec<u8> {
     let body = message.to_string();
     [&(body.len() as u32).to_be_bytes(), body.as_bytes()].concat()
+}
+
+fn next_frame(unread: &mut Vec<u8>) -> Option<Value> {
+    let end = 4 + u32::from_be_bytes(*unread.first_chunk()?) as usize;
+    let message = serde_json::from_slice(unread.get(4..end)?).unwrap();
+    unread.drain(..end);
+    Some(message)
 }
 
 /// A node with 64 cores, two disks and, for every tenth, four GPUs.
@@ -58,11 +72,16 @@ fn heartbeat(number: u32, beat: u32) -> Value {
 
 impl Fleet {
     /// `authority` is the head's, in PEM.
-    pub fn new(head: SocketAddr, token: &str, authority: &str) -> Arc<Self> {
+    pub fn new(
+        head: SocketAddr,
+        token: &str,
+        authority: &str,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<(Deed, Instant)>) {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap()).unwrap();
         let secret = token.rsplit('.').next().unwrap().into();
-        Arc::new(Self { head, secret, roots: roots.into(), joining: Semaphore::new(JOINING_AT_ONCE) })
+        let (deeds, heard) = mpsc::unbounded_channel();
+        (Arc::new(Self { head, secret, roots: roots.into(), joining: Semaphore::new(JOINING_AT_ONCE), deeds }), heard)
     }
 
     async fn dial(&self, lane: &str, mut tls: ClientConfig) -> Result<TlsStream<TcpStream>> {
@@ -99,11 +118,25 @@ impl Fleet {
         reports.send_data(frame(&hello).into(), false)?;
         drop(turn);
 
-        let (mut beats, mut beat) = (tokio::time::interval(HEARTBEAT), 0);
+        let (mut beats, mut beat, mut unread) = (tokio::time::interval(HEARTBEAT), 0, Vec::new());
         loop {
             tokio::select! {
                 stream = connection.accept() => drop(stream.context("the head hung up")??),
-                said = commands.data() => commands.flow_control().release_capacity(said.context("the head hung up")??.len())?,
+                said = commands.data() => {
+                    let said = said.context("the head hung up")??;
+                    commands.flow_control().release_capacity(said.len())?;
+                    unread.extend(said);
+                    while let Some(command) = next_frame(&mut unread) {
+                        if let Some(job) = command["open"]["job_id"].as_i64() {
+                            _ = self.deeds.send((Deed::Opened { job }, Instant::now()));
+                        } else if let Some(allocation) = command["close"]["allocation"].as_i64() {
+                            let usage = json!({"cpu_ms": 0, "peak_memory_mb": 0});
+                            let closed = json!({"closed": {"allocation": allocation, "ending": "asked", "usage": usage}});
+                            reports.send_data(frame(&closed).into(), false)?;
+                            _ = self.deeds.send((Deed::Closed, Instant::now()));
+                        }
+                    }
+                }
                 _ = beats.tick() => {
                     beat += 1;
                     reports.send_data(frame(&heartbeat(number, beat)).into(), false)?;

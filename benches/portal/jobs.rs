@@ -33,7 +33,7 @@ pub async fn sweep() {
     }
     let node = portal.admin.list(&cluster("/nodes")).await.remove(0);
     println!("  limits enforced: {}; runs a second: bare {bare:.0?}, ours {ours:.0?}", node["limits_enforced"]);
-    report("rate, as a share of the bare loop's", median(&ours) / median(&bare), Target::AtLeast(0.6));
+    report("rate, as a share of the bare loop's", median(&ours) / median(&bare), Target::AtLeast(0.8));
 }
 
 fn spawn_loop(environment: &[(&str, &str)]) -> Duration {

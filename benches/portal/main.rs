@@ -11,6 +11,7 @@ mod measure;
 mod openssh;
 mod people;
 mod scale;
+mod scheduler;
 mod shells;
 mod slurm;
 
@@ -29,6 +30,7 @@ async fn main() {
     run![jobs::sweep, jobs::submission, jobs::idle, shells::echo, shells::memory];
     run![files::transfer, files::listing, files::memory];
     run![slurm::list, slurm::tabs, slurm::poller];
+    run![scheduler::beside_slurm, scheduler::dispatch];
     run![people::search];
     run![scale::nodes, scale::history];
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
 
-use crate::agents::Fleet;
+use crate::agents::{Deed, Fleet};
 use crate::harness::{Client, Portal, cluster, eventually};
 use crate::measure::{Target, cpu_seconds, median_time, memory_mb, report};
 
@@ -17,7 +17,7 @@ const WINDOW: Duration = Duration::from_secs(60);
 /// For each node, in all tiers together.
 const SAMPLES_KEPT: f64 = 2508.0;
 
-fn shrunk(size: u32) -> u32 {
+pub fn shrunk(size: u32) -> u32 {
     size / std::env::var("NODEHOUSE_BENCH_SHRINK").map_or(1, |by| by.parse().expect("a whole number"))
 }
 
@@ -39,14 +39,57 @@ async fn page_time(client: &Client, rounds: usize, path: &str) -> f64 {
     median_time(rounds, async || drop(client.get(path).await.expect(200))).await
 }
 
+/// Simulated agents whose nodes are online.
+pub struct Crowd {
+    pub deeds: tokio::sync::mpsc::UnboundedReceiver<(Deed, Instant)>,
+    dropped: Arc<AtomicU32>,
+    agents: Option<tokio::runtime::Runtime>,
+}
+
+impl Crowd {
+    pub async fn join(portal: &Portal, count: u32) -> Self {
+        let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+        rustix::process::setrlimit(
+            rustix::process::Resource::Nofile,
+            rustix::process::Rlimit { current: most, maximum: most },
+        )
+        .unwrap();
+        let mut state = database(portal, "state").await;
+        let authority =
+            sqlx::query("SELECT json FROM site WHERE name = 'authority'").fetch_one(&mut state).await.unwrap();
+        let authority: Value = serde_json::from_str(&authority.get::<String, _>(0)).unwrap();
+        let token = portal.admin.post(&cluster("/join-tokens"), json!({"approved": true})).await.ok();
+        let (fleet, deeds) =
+            Fleet::new(portal.agent_address, token["token"].as_str().unwrap(), authority[0].as_str().unwrap());
+
+        // A thread of their own, so that they delay no request that is timed.
+        let agents = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let dropped = Arc::new(AtomicU32::new(0));
+        for number in 0..count {
+            let (fleet, dropped) = (fleet.clone(), dropped.clone());
+            agents.spawn(async move {
+                let parting = fleet.be_agent(number).await;
+                if dropped.fetch_add(1, Ordering::Relaxed) == 0 {
+                    println!("  agent {number} was dropped: {parting:?}");
+                }
+            });
+        }
+        let online = "SELECT COUNT(*) FROM nodes WHERE state = 'online' AND health = 'ok'";
+        while number(&mut state, online).await + f64::from(dropped.load(Ordering::Relaxed)) < f64::from(count) {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Self { deeds, dropped, agents: Some(agents) }
+    }
+}
+
+impl Drop for Crowd {
+    fn drop(&mut self) {
+        self.agents.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+    }
+}
+
 /// What the head needs while 1,000 and 10,000 nodes report.
 pub async fn nodes() {
-    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: most, maximum: most },
-    )
-    .unwrap();
     let (few, many) = (with_nodes(shrunk(1000)).await, with_nodes(shrunk(10_000)).await);
     for (index, what) in ["processor time", "memory", "growth of the store"].into_iter().enumerate() {
         // A tenth more than linear is noise.
@@ -58,27 +101,8 @@ pub async fn nodes() {
 async fn with_nodes(count: u32) -> [f64; 3] {
     let portal = Portal::serve().start().await;
     let (mut state, mut bulk) = (database(&portal, "state").await, database(&portal, "bulk").await);
-    let authority = sqlx::query("SELECT json FROM site WHERE name = 'authority'").fetch_one(&mut state).await.unwrap();
-    let authority: Value = serde_json::from_str(&authority.get::<String, _>(0)).unwrap();
-    let token = portal.admin.post(&cluster("/join-tokens"), json!({"approved": true})).await.ok();
-    let fleet = Fleet::new(portal.agent_address, token["token"].as_str().unwrap(), authority[0].as_str().unwrap());
-
-    // A thread of their own, so that they delay no request that is timed.
-    let agents = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let (began, dropped) = (Instant::now(), Arc::new(AtomicU32::new(0)));
-    for number in 0..count {
-        let (fleet, dropped) = (fleet.clone(), dropped.clone());
-        agents.spawn(async move {
-            let parting = fleet.be_agent(number).await;
-            if dropped.fetch_add(1, Ordering::Relaxed) == 0 {
-                println!("  agent {number} was dropped: {parting:?}");
-            }
-        });
-    }
-    let online = "SELECT COUNT(*) FROM nodes WHERE state = 'online' AND health = 'ok'";
-    while number(&mut state, online).await + f64::from(dropped.load(Ordering::Relaxed)) < f64::from(count) {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
+    let began = Instant::now();
+    let crowd = Crowd::join(&portal, count).await;
     let joined_in = began.elapsed().as_secs_f64();
     // The window begins midway between two samples.
     tokio::time::sleep(Duration::from_secs(5 + (40 - Timestamp::now().as_second() as u64 % 30) % 30)).await;
@@ -112,9 +136,8 @@ async fn with_nodes(count: u32) -> [f64; 3] {
         times.push(format!("{path} {:.1} ms", page_time(&portal.admin, 5, path).await));
     }
     println!("    {}", times.join("; "));
-    let unwell = f64::from(count) - number(&mut state, online).await + f64::from(dropped.load(Ordering::Relaxed));
+    let unwell = f64::from(count) - number(&mut state, online).await + f64::from(crowd.dropped.load(Ordering::Relaxed));
     report("nodes that were dropped or counted as silent", unwell, Target::AtMost(0.0));
-    agents.shutdown_background();
     [cpu, memory, sample_mb]
 }
 

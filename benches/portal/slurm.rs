@@ -2,7 +2,7 @@
 
 #[allow(dead_code)]
 #[path = "../../tests/portal/slurm/lab.rs"]
-mod lab;
+pub mod lab;
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};

@@ -16,17 +16,23 @@ pub struct Slurm {
 impl Slurm {
     /// `settings` are lines of slurm.conf.
     pub async fn start(settings: &str) -> Self {
-        Self::on_ports(3, settings).await
+        Self::with_cores(4, settings).await
+    }
+
+    /// On each of its two nodes.
+    pub async fn with_cores(cores: u32, settings: &str) -> Self {
+        Self::on_ports(3, cores, settings).await
     }
 
     pub async fn with_accounting(settings: &str) -> Self {
-        Self::on_ports(4, settings).await
+        Self::on_ports(4, 4, settings).await
     }
 
-    async fn on_ports(count: usize, settings: &str) -> Self {
+    async fn on_ports(count: usize, cores: u32, settings: &str) -> Self {
         let slurm = Self { sandbox: Sandbox::new() };
         let mut up = slurm.script("up");
         up.args((0..count).map(|_| slurm.sandbox.free_address().port().to_string()));
+        up.env("CORES", cores.to_string());
         run(up, settings).await.ok();
         slurm
     }
