@@ -142,11 +142,6 @@ impl Demand {
     pub fn deadline(&self, now: Time) -> Time {
         self.terms.time_limit.map_or(NEVER, |limit| self.started.unwrap_or(now) + limit)
     }
-
-    /// Likewise for a run that starts now.
-    pub(super) fn end_of(&self, shape: &Shape, now: Time) -> Time {
-        self.deadline(now).min(shape.time_limit.map_or(NEVER, |limit| now + limit))
-    }
 }
 
 /// What one job has of one node.
@@ -165,6 +160,8 @@ pub struct Holding {
     pub is_leaving: bool,
     /// Whether a run there must not be stopped and started again.
     pub is_fragile: bool,
+    /// Its runs never end by themselves.
+    pub is_endless: bool,
     /// The memory that its runs have asked for by number.
     pub stated_memory_mb: u64,
 }

@@ -42,7 +42,19 @@ impl Planner {
     }
 
     pub(super) fn over_limit(&self, terms: &Arc<Terms>, shape: &Arc<Shape>) -> Option<Misfit> {
-        self.least_taking(&Ask::all(terms, shape, true).next()?).amounts(terms).find_map(|(meter, asked)| {
+        let ask = Ask::all(terms, shape, true).next()?;
+        // What an exclusive job holds beside its runs does not count towards its own bound.
+        let sharing = Ask { terms: Arc::new(Terms { is_exclusive: false, ..Terms::clone(terms) }), ..ask.clone() };
+        let bounds = [
+            ("max_units", "unit", terms.max_units, ask.least.into()),
+            ("max_cores", "core", terms.max_cores, self.least_taking(&sharing).cores),
+        ];
+        if let Some((field, noun, _, asked)) =
+            bounds.into_iter().find(|(.., most, asked)| most.is_some_and(|most| u64::from(most) < *asked))
+        {
+            return Some(Misfit::OwnBound { field, noun, asked });
+        }
+        self.least_taking(&ask).amounts(terms).find_map(|(meter, asked)| {
             let limit = meter.limit(&self.rules).filter(|limit| u64::from(*limit) < asked)?;
             Some(Misfit::Limit { meter, asked, limit })
         })
@@ -70,7 +82,10 @@ impl Planner {
         if own.units < ask.least || own.busy_cores < u64::from(ask.least) * u64::from(ask.shape.cores) {
             return Some(WaitReason::OwnLimit);
         }
-        let mut amounts = self.further_taking(job, &ask).amounts(terms);
+        // It has its licences already, but starts nothing more while an earlier job waits for them.
+        let taking = self.further_taking(job, &ask);
+        let is_wanted = terms.licenses.keys().any(|name| pass.exhausted.contains(&Meter::License(name.clone())));
+        let mut amounts = Taking { has_licenses: taking.has_licenses || is_wanted, ..taking }.amounts(terms);
         let (meter, asked) = amounts.find(|(meter, amount)| self.left_of(meter, pass) < *amount)?;
         let limit = meter.limit(&self.rules)?;
         if u64::from(limit) < asked {

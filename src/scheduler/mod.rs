@@ -86,6 +86,15 @@ struct Entry {
     reason: Option<WaitReason>,
 }
 
+impl Entry {
+    /// When what it is given now for a run of this shape is free again. What it keeps, it may keep to its end.
+    fn end_of(&self, shape: &Shape, now: Time) -> Time {
+        let (terms, deadline) = (&self.demand.terms, self.demand.deadline(now));
+        let keeps = terms.is_exclusive || terms.min_units.is_some() && self.nodes.is_empty();
+        shape.time_limit.filter(|_| !keeps).map_or(deadline, |limit| deadline.min(now + limit))
+    }
+}
+
 #[derive(Default)]
 pub struct Planner {
     rules: Arc<Rules>,
@@ -96,7 +105,6 @@ pub struct Planner {
     jobs: HashMap<JobKey, Entry>,
     queue: Queue,
     unfiled: BTreeSet<JobKey>,
-    unranked: BTreeSet<LineId>,
     /// Holdings with idle room that is theirs only in their turn.
     lingering: BTreeSet<(JobKey, NodeKey)>,
     /// Those that the last review gave a reason of their own. All others in the queue wait behind them.
@@ -238,7 +246,6 @@ impl Planner {
             self.use_what_it_keeps(job, now, plan);
         }
         self.file(plan);
-        take(&mut self.unranked).into_iter().for_each(|line| self.rank_line(line));
     }
 
     /// Changes a job's entry, and with it the meters.

@@ -14,6 +14,8 @@ use crate::model::policy::{Policy, Rules, SchedulingMode};
 
 /// Of a line that waits for one cause, so many jobs are told that cause. The rest wait behind them.
 const EXPLAINED_PER_LINE: usize = 100;
+/// A dispatch passes over so many jobs that cannot start, and leaves the rest to the review.
+const QUICK_DEPTH: usize = 200;
 
 pub struct Pass {
     pub now: Time,
@@ -29,7 +31,7 @@ pub struct Pass {
 impl Pass {
     pub fn quick(now: Time, nodes: &Nodes) -> Self {
         let claims = Claims::by_class(nodes);
-        Self { now, claims, depth: usize::MAX, promised: Meters::default(), exhausted: HashSet::new() }
+        Self { now, claims, depth: QUICK_DEPTH, promised: Meters::default(), exhausted: HashSet::new() }
     }
 
     pub fn thorough(now: Time, nodes: &Nodes, rules: &Rules) -> Self {
@@ -43,6 +45,8 @@ impl Pass {
 #[derive(Default)]
 struct Turn {
     has_gained: bool,
+    /// Whether it looked for room, and found too little.
+    has_searched: bool,
     /// None if it has all that it wants, or is to have another turn.
     waits: Option<WaitReason>,
 }
@@ -58,7 +62,7 @@ impl Planner {
             }
             // In Balanced mode it may have had a turn already, and have called its follower then.
             let is_first_turn = !self.unfiled.contains(&job);
-            let Turn { has_gained, waits } = self.serve(job, &mut pass, plan);
+            let Turn { has_gained, has_searched, waits } = self.serve(job, &mut pass, plan);
             if has_gained && is_first_turn {
                 walk.add_follower(self, job, line);
             }
@@ -68,7 +72,7 @@ impl Planner {
                 Some(reason) if is_thorough => self.explain(job, (!has_gained).then_some(line), reason, plan),
                 Some(_) => {}
             }
-            pass.depth -= usize::from(!has_gained);
+            pass.depth -= usize::from(!has_gained && (has_searched || !is_thorough));
         }
         self.file(plan);
         self.needs_dispatch = false;
@@ -105,12 +109,12 @@ impl Planner {
         let demand = &self.jobs[&job].demand;
         if !demand.lent.is_empty() {
             let has_gained = self.resume(job, pass, plan);
-            return Turn { has_gained, waits: (!has_gained).then_some(WaitReason::Suspended) };
+            return Turn { has_gained, has_searched: false, waits: (!has_gained).then_some(WaitReason::Suspended) };
         }
         let is_spent = self.rules.projects.get(&*demand.terms.project).is_some_and(|project| project.is_spent);
         let spent = is_spent.then(|| WaitReason::Budget(demand.terms.project.to_string()));
         if let Some(reason) = spent.or_else(|| self.calendar.closure(&demand.terms.reservation, pass.now)) {
-            return Turn { has_gained: false, waits: Some(reason) };
+            return Turn { waits: Some(reason), ..Turn::default() };
         }
         let is_sharing = self.rules.policy.mode == SchedulingMode::Balanced;
         let (mut turn, mut unmet) = (Turn::default(), Vec::<(usize, Option<Found>)>::new());
@@ -140,6 +144,7 @@ impl Planner {
         }
         for (index, found) in unmet.into_iter().rev() {
             let reason = found.map(|found| self.wait(job, index, &found, pass, plan));
+            turn.has_searched |= reason.is_some();
             turn.waits = reason.or(turn.waits);
         }
         if turn.has_gained {
@@ -181,11 +186,7 @@ impl Planner {
         let is_divisible =
             !is_minimum && want.shape.most == 1 && !want.shape.is_exclusive && want.shape.per_node.is_none();
         let (allowance, is_modest) = (self.allowance(job, pass), at_most == 1 && self.queue.heads.len() > 1);
-        let end = if is_minimum || terms.is_exclusive {
-            entry.demand.deadline(pass.now)
-        } else {
-            entry.demand.end_of(&want.shape, pass.now)
-        };
+        let end = entry.end_of(&want.shape, pass.now);
         for mut ask in self.asks(job, index).into_iter().filter(|_| want.runs > 0) {
             if is_divisible {
                 ask.most = want.runs.min(at_most);

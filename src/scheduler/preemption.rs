@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::ask::{Ask, Tally};
 use super::nodes::Node;
-use super::{Plan, Planner, Share, Step};
+use super::{Availability, Holding, Plan, Planner, Share, Step};
 use crate::model::JobKey;
 use crate::model::policy::Preemption;
 
@@ -13,6 +13,9 @@ impl Planner {
     /// Nobody gives way unless that lets the ask be met. Says whether it will be met without waiting for a run's end.
     pub(super) fn preempt(&self, job: JobKey, ask: &Ask, wanted: u64, nodes: &[&Node], plan: &mut Plan) -> bool {
         let mode = self.rules.policy.preemption;
+        let nodes = Vec::from_iter(nodes.iter().copied().filter(|node| node.availability == Availability::Ready));
+        // A graceful job gives up all else at the end of each run anyway.
+        let must_be_told = |holding: &Holding| mode != Preemption::Graceful || holding.keeps || holding.is_endless;
         let count = |node: &Node, room| Tally::of(ask.units(&self.nodes.class(node).build, room));
         let mut rooms: Vec<Share> = nodes.iter().map(|node| node.free).collect();
         let mut victims = Vec::new();
@@ -28,7 +31,7 @@ impl Planner {
             }
         }
         let is_graceful = mode == Preemption::Graceful;
-        if is_graceful && !victims.iter().any(|victim| victim.4.keeps) {
+        if is_graceful && !victims.iter().any(|victim| must_be_told(victim.4)) {
             return false;
         }
         // The lowest priority goes first, and then what has run the shortest.
@@ -49,18 +52,17 @@ impl Planner {
                 if mode == Preemption::Suspend { holding.lendable() } else { holding.total() },
             );
             rooms[at] = rooms[at] + freed;
-            undecided.entry(at).or_default().push((other, holding.keeps));
+            undecided.entry(at).or_default().push((other, must_be_told(holding)));
             let after = count(nodes[at], rooms[at]);
             if after.units > before.units {
                 tally = tally + after - before;
-                chosen.extend(undecided.remove(&at).into_iter().flatten().map(|(other, keeps)| (other, keeps, at)));
+                chosen.extend(undecided.remove(&at).into_iter().flatten().map(|(other, is_told)| (other, is_told, at)));
             }
         }
         if !ask.is_met_by(tally) {
             return false;
         }
-        // What a job does not keep is free at the end of each run anyway.
-        chosen.retain(|(_, keeps, _)| *keeps || !is_graceful);
+        chosen.retain(|(_, is_told, _)| *is_told);
         plan.steps.extend(chosen.iter().map(|&(other, _, at)| (other, Step::GiveWay { node: nodes[at].key, to: job })));
         !is_graceful && (is_coming || !chosen.is_empty())
     }

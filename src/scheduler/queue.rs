@@ -102,8 +102,10 @@ impl Planner {
             rank.load = self.history.standing(terms, now, &self.rules).map(f64::to_bits);
         }
         if policy.order == QueueOrder::Learned {
-            let (wait, limit) =
-                ((now - demand.waits_since).max(0), terms.time_limit.or(demand.wants[0].shape.time_limit));
+            let (wait, limit) = (
+                (now - demand.waits_since).max(0),
+                terms.time_limit.or(demand.wants.first().and_then(|want| want.shape.time_limit)),
+            );
             // The job that is next in line yields only to one that has waited for longer than it will run.
             let least = if matches!(entry.reason, Some(WaitReason::Room { .. })) { 1.0 } else { 0.0 };
             let urgency = (wait as f64 / self.history.prediction(&terms.user, limit)).max(least);
@@ -147,7 +149,7 @@ impl Planner {
 
     pub(super) fn unfile(&mut self, job: JobKey, line: LineId) {
         self.queue.lines.entry(line).and_modify(|line| _ = line.jobs.remove(&job));
-        self.unranked.insert(line);
+        self.rank_line(line);
     }
 
     fn open_line(&mut self, likeness: Likeness, job: JobKey) -> LineId {

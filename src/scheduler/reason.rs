@@ -66,6 +66,7 @@ pub enum Misfit {
     Memory { asked: u64, largest: u64 },
     Units { asked: u32, unit: Unit, most: u64, is_one_node: bool },
     Limit { meter: Meter, asked: u64, limit: u32 },
+    OwnBound { field: &'static str, noun: &'static str, asked: u64 },
 }
 
 impl Misfit {
@@ -264,6 +265,9 @@ impl fmt::Display for Misfit {
                     "the nodes that it may use have"
                 };
                 write!(f, "It needs {} at once, but {place} room for {most}.", units_of((*asked).into(), *unit, None))
+            }
+            Self::OwnBound { field, noun, asked } => {
+                write!(f, "It needs {} to start, more than its own {field} allows.", count(*asked, noun))
             }
             Self::Limit { meter, asked, limit } => write!(f, "{} This job needs {asked}.", allowed(meter, *limit)),
         }

@@ -32,7 +32,7 @@ impl Planner {
             return self.nearest_limit(terms, pass);
         }
         let room = |units| WaitReason::Room { shape: want.shape.clone(), unit: terms.unit, units };
-        let run = pass.now..demand.end_of(&want.shape, pass.now);
+        let run = pass.now..self.jobs[&job].end_of(&want.shape, pass.now);
         let clash = |node: &Node| self.calendar.clash(node, &terms.reservation, &run);
         let is_open =
             |ask: &&Ask| ask.fits_on(&self.nodes, ask.available(&self.nodes).filter(|node| clash(node).is_none()));

@@ -115,6 +115,7 @@ impl Cluster {
             Misfit::Limit { meter: Meter::License(_), .. } => "licenses".into(),
             Misfit::Limit { .. } if !is_known => return Ok(()),
             Misfit::Account(_) | Misfit::Limit { .. } => return Err(Error::Conflict(message)),
+            Misfit::OwnBound { field, .. } => field.into(),
             Misfit::Groups(..) => "node_groups".into(),
             Misfit::TaskGroup(_) => field("node_group", true),
             Misfit::Names => if job.spec.nodes.is_empty() { "excluded_nodes" } else { "nodes" }.into(),

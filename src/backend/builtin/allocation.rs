@@ -124,6 +124,7 @@ impl Allocation {
             until: if keeps { deadline } else { self.seats().map(end_of).max().unwrap_or(0) },
             is_leaving: false,
             is_fragile: self.seats().any(|seat| !spec_of(seat).rerunnable),
+            is_endless: self.grants.values().any(|grant| grant.kind == TaskKind::Service),
             stated_memory_mb: stated.map(|seat| seat.share.memory_mb).sum(),
         }
     }

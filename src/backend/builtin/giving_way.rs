@@ -6,6 +6,7 @@ use super::cluster::Cluster;
 use super::grant::Cut;
 use crate::model::job::JobEventKind;
 use crate::model::policy::Preemption;
+use crate::model::spec::TaskKind;
 use crate::model::{AllocationKey, JobKey, NodeKey};
 use crate::scheduler::Share;
 
@@ -16,8 +17,9 @@ impl Cluster {
             return false;
         };
         let (id, name) = (self.jobs[&to].job.id, self.members[&node].node.name.clone());
+        let is_service = self.jobs[&job].task_of_kind(TaskKind::Service).is_some();
         let why = match self.planner.rules().policy.preemption {
-            Preemption::Graceful => {
+            Preemption::Graceful if !is_service => {
                 let (allocation, job, _) = self.work(key);
                 let Some(kept) = allocation.kept.as_mut().filter(|kept| !kept.is_yielding) else { return false };
                 kept.is_yielding = true;
@@ -25,7 +27,7 @@ impl Cluster {
                 allocation.resize(job, now);
                 format!("Gives up {name} as its runs there end, for job {id} of higher priority.")
             }
-            Preemption::Requeue => {
+            Preemption::Graceful | Preemption::Requeue => {
                 let why = format!("Pre-empted on {name} by job {id} of higher priority.");
                 self.oust(key, why.clone());
                 why

@@ -130,7 +130,10 @@ impl Cluster {
         }
         self.resize(grown, now);
         for (job, reason) in reasons {
-            has_news |= self.take_reason(job, reason, now);
+            self.job(job).waits = Some(reason);
+        }
+        for job in self.batch.touched.jobs.clone() {
+            has_news |= self.heed_reason(job, now);
         }
         has_news
     }
@@ -142,18 +145,26 @@ impl Cluster {
         }
     }
 
-    /// Says whether the job's demand changes by it.
-    fn take_reason(&mut self, key: JobKey, reason: WaitReason, now: Timestamp) -> bool {
+    /// Some reasons to wait would last for ever. Says whether the job's demand has changed.
+    fn heed_reason(&mut self, key: JobKey, now: Timestamp) -> bool {
         let job = self.job(key);
-        let is_misfit = matches!(reason, WaitReason::Misfit(_));
-        let has_no_node = is_misfit || reason == WaitReason::NodesUnavailable;
-        job.waits = Some(reason);
-        if has_no_node && job.allocations.is_empty() && job.memo.home.take().is_some() {
-            job.renew_terms();
-            return true;
+        if !job.allocations.is_empty() || job.stop().is_some() {
+            return false;
         }
-        let failure = job.memo.preparation_failure.clone().filter(|_| is_misfit && job.stop().is_none());
-        failure.map(|why| self.stop_job(key, Stop::Refused { why: format!("{why} No node is left.") }, now)).is_some()
+        let why = match (&job.waits, &job.memo.preparation_failure) {
+            (Some(WaitReason::Misfit(_) | WaitReason::NodesUnavailable), _) if job.memo.home.is_some() => {
+                (job.memo.home, job.waits) = (None, None);
+                job.renew_terms();
+                return true;
+            }
+            (Some(WaitReason::Misfit(_)), Some(failure)) => format!("{failure} No node is left."),
+            (Some(WaitReason::AfterReservation(name)), _) if job.job.started_at.is_some() => {
+                format!("Its reservation, {name}, ended before all of its runs had started.")
+            }
+            _ => return false,
+        };
+        self.stop_job(key, Stop::Refused { why }, now);
+        true
     }
 
     /// `all_slots` is how many the job has once the whole plan is carried out. Gives the allocations that have grown.

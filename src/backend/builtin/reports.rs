@@ -39,7 +39,7 @@ impl Cluster {
         let (name, now) = (self.members[&node].node.name.clone(), Timestamp::now());
         let (allocation, job, changes) = self.work(key);
         allocation.measure(usage);
-        let (job_key, held, is_release) = (allocation.job, allocation.in_use(), allocation.is_release);
+        let (job_key, held, is_release) = (allocation.job, (allocation.held, allocation.lent), allocation.is_release);
         let is_unprepared = allocation.grants.values().any(|it| it.is_withheld)
             || job.memo.unprepared.contains(&name.to_ascii_lowercase());
         let has_run_here = !matches!(ending, Ending::Refused(_) | Ending::NodeFault(_) | Ending::NodeRestarted);

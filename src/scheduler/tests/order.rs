@@ -147,3 +147,32 @@ fn only_as_many_jobs_of_the_lowest_priority_make_way_as_it_takes() {
     assert_eq!(world.asked_to_go, [(2, 1)]);
     assert_eq!([&world.reasons[&urgent], &world.reasons[&whole]], [&WaitReason::Preempting, &WaitReason::Behind]);
 }
+
+#[test]
+fn what_a_job_would_keep_counts_until_the_jobs_own_end() {
+    let mut world = World::with([build(4, &[])]);
+    let [starts_at, ends_at] = [10, 20].map(|minute| Timestamp::from_millisecond(minute * MINUTE).unwrap());
+    let reservations =
+        vec![Reservation { name: "repair".into(), nodes: "n1".into(), maintenance: true, starts_at, ends_at }];
+    world.planner.set_rules(Arc::new(Rules { reservations, ..Rules::default() }));
+    let keeper = world.submit(json!({"min_units": 4, "task": {"time_limit_seconds": 60}}));
+    world.submit(json!({"task": {"time_limit_seconds": 60}}));
+    assert_eq!(world.started(), [2]);
+    assert!(world.reason(keeper).contains("no time limit"));
+}
+
+#[test]
+fn a_sweep_lets_go_of_a_licence_that_an_earlier_job_waits_for_and_such_waits_take_no_depth() {
+    let mut world =
+        World::with([build(2, &[]), build(2, &[])]).ruled_by(json!({"licenses": {"ansys": 1}, "backfill_depth": 1}));
+    world.submit(json!({"licenses": {"ansys": 1}, "runs": 9, "nodes": "n1"}));
+    assert_eq!(world.started(), [1, 1]);
+    _ = [1, 2, 3].map(|limit| {
+        world.submit(json!({"licenses": {"ansys": 1}, "priority": "highest", "time_limit_seconds": limit}))
+    });
+    _ = [json!({"nodes": "n1", "cores": 2}), json!({"nodes": "n2"})].map(|job| world.submit(job));
+    world.finish(1);
+    assert_eq!(world.started(), [6]);
+    world.finish(1);
+    assert_eq!(world.started()[0], 2);
+}

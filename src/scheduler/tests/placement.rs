@@ -147,6 +147,8 @@ fn a_job_that_could_never_run_is_told_its_first_wish_too_many() {
         ),
         (json!({"single_node": true, "task": {"min_units": 5}}), "has room for 4"),
         (json!({"licenses": {"ansys": 3}}), "has 2 licences of ansys. This job needs 3."),
+        (json!({"unit": "node", "max_cores": 1}), "needs 2 cores to start, more than its own max_cores"),
+        (json!({"min_units": 3, "max_units": 3, "task": {"units_per_node": 2}}), "its own max_units"),
         (json!({"min_units": 6}), "The user user1 may have 5 cores at once"),
     ];
     for (fields, cause) in cases {

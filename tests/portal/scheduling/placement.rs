@@ -90,3 +90,28 @@ async fn a_service_runs_on_each_unit_and_is_started_again_until_its_job_is_cance
     job.cancel().await.ok();
     assert_eq!(job.wait_for("canceled").await["subtasks"], counts(0, 0, 1, 0, 2));
 }
+
+#[tokio::test]
+async fn a_service_gives_way_to_a_job_of_higher_priority_and_comes_back() {
+    let portal = Portal::up().cores(1).start().await;
+    let service = submit(&portal, "echo up >> ran; sleep 600", json!({"tasks": [{"kind": "service"}]})).await;
+    wait_for_lines(&portal, "ran", 1).await;
+    submit(&portal, "echo urgent >> ran", json!({"priority": "highest"})).await.wait_for("finished").await;
+    assert_eq!(wait_for_lines(&portal, "ran", 3).await, ["up", "urgent", "up"]);
+    service.cancel().await.ok();
+}
+
+#[tokio::test]
+async fn a_job_for_a_single_node_moves_only_when_that_is_drained() {
+    let portal = without_nodes().await;
+    let _agents = [portal.add_node("cn1", 1).await, portal.add_node("cn2", 1).await];
+    let command = format!("echo $NODEHOUSE_NODE >> ran; {}", gate(&portal, "go"));
+    let job =
+        submit(&portal, &command, json!({"single_node": true, "tasks": [{"sweep": {"start": 1, "end": 2}}]})).await;
+    wait_for_lines(&portal, "ran", 1).await;
+    portal.admin.post(&cluster("/nodes/cn1/offline"), json!({})).await.ok();
+    assert_eq!(job.get().await["cores_in_use"], 1);
+    portal.sandbox.write("go", "");
+    job.wait_for("finished").await;
+    assert_eq!(lines_of(&portal, "ran"), ["cn1", "cn2"]);
+}

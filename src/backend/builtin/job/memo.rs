@@ -76,6 +76,7 @@ pub struct Awaited {
 impl Awaited {
     pub fn is_met(&self) -> bool {
         match self.dependency.until {
+            // A job that ends unstarted will never start, and Slurm lets its dependents go too.
             Milestone::Started => !matches!(self.state, JobState::Configuring | JobState::Queued),
             Milestone::Ended => self.state.has_ended(),
             Milestone::Finished => self.state == JobState::Finished,

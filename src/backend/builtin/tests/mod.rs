@@ -28,6 +28,7 @@ enum Event {
     RerunFailed(Index),
     RestartNode(Index),
     RestartHead,
+    Pause(bool),
 }
 
 fn job() -> impl Strategy<Value = Value> {
@@ -64,11 +65,13 @@ fn event() -> impl Strategy<Value = Event> {
         1 => any::<Index>().prop_map(Event::RerunFailed),
         1 => any::<Index>().prop_map(Event::RestartNode),
         1 => Just(Event::RestartHead),
+        1 => prop::bool::weighted(0.4).prop_map(Event::Pause),
     ]
 }
 
 struct World {
     cluster: Cluster,
+    orders: watch::Sender<Orders>,
     owner: Person,
     agents: Vec<(NodeKey, Agent)>,
     jobs: BTreeMap<i64, (JobKey, JobSpec)>,
@@ -88,7 +91,7 @@ fn facts() -> NodeFacts {
 }
 
 impl World {
-    async fn new(folder: &std::path::Path, orders: watch::Receiver<Orders>) -> anyhow::Result<Self> {
+    async fn new(folder: &std::path::Path, orders: watch::Sender<Orders>) -> anyhow::Result<Self> {
         let store = Arc::new(Store::open(None, folder).await?.take_epoch().await?);
         let (mut write, mut agents) = (store.write().await?, Vec::new());
         let owner = write.add_person(&crate::store::tests::person("user1")).await?.unwrap();
@@ -99,10 +102,18 @@ impl World {
         write.commit().await?;
         let (settings, status, wait) =
             (watch::channel(Settings::default()).1, watch::Sender::default(), Duration::from_secs(30));
-        let site =
-            Site { name: "main".into(), store, settings, orders, status, unreachable_after: wait, lost_after: wait };
+        let site = Site {
+            name: "main".into(),
+            store,
+            settings,
+            orders: orders.subscribe(),
+            status,
+            unreachable_after: wait,
+            lost_after: wait,
+        };
         let mut world = Self {
             cluster: Cluster::load(site).await?,
+            orders,
             owner,
             agents,
             jobs: BTreeMap::new(),
@@ -162,6 +173,9 @@ impl World {
                 *agent = Agent { boots: agent.boots + 1, ..Agent::default() };
                 self.connect(index.index(3));
             }
+            Event::Pause(is_paused) => {
+                self.orders.send_modify(|orders| orders.pause = is_paused.then(|| "repair".into()))
+            }
             Event::RestartHead => {
                 self.cluster = Cluster::load(self.cluster.site.clone()).await?;
                 (0..3).for_each(|index| self.connect(index));
@@ -201,6 +215,10 @@ impl World {
                 }
             }
             self.check_runs();
+            self.cluster.has_forecast_aged = true;
+            if let Some(forecast) = self.cluster.begin_forecast() {
+                self.cluster.take_forecast(forecast.await?);
+            }
             if is_quiet {
                 let is_silent = |job: &&job::ActiveJob| job.allocations.is_empty() && job.job.reason.is_empty();
                 assert_eq!(
@@ -242,8 +260,8 @@ async fn play(events: Vec<Event>, preemption: Preemption) -> anyhow::Result<()> 
     let rules = Rules { policy: Policy { preemption, ..Policy::default() }, ..Rules::default() };
     let (folder, orders) =
         (tempfile::tempdir()?, watch::Sender::new(Orders { rules: Some(Arc::new(rules)), pause: None }));
-    let mut world = World::new(folder.path(), orders.subscribe()).await?;
-    for event in events {
+    let mut world = World::new(folder.path(), orders).await?;
+    for event in events.into_iter().chain([Event::Pause(false)]) {
         world.happen(event).await?;
     }
     while world.end_run(|_| 0, 0) {
