@@ -16,6 +16,7 @@ use crate::measure::{Target, cpu_seconds, median_time, memory_mb, report};
 const WINDOW: Duration = Duration::from_secs(60);
 /// For each node, in all tiers together.
 const SAMPLES_KEPT: f64 = 2508.0;
+const ONLINE: &str = "SELECT COUNT(*) FROM nodes WHERE state = 'online' AND health = 'ok'";
 
 pub fn shrunk(size: u32) -> u32 {
     size / std::env::var("NODEHOUSE_BENCH_SHRINK").map_or(1, |by| by.parse().expect("a whole number"))
@@ -74,8 +75,7 @@ impl Crowd {
                 }
             });
         }
-        let online = "SELECT COUNT(*) FROM nodes WHERE state = 'online' AND health = 'ok'";
-        while number(&mut state, online).await + f64::from(dropped.load(Ordering::Relaxed)) < f64::from(count) {
+        while number(&mut state, ONLINE).await + f64::from(dropped.load(Ordering::Relaxed)) < f64::from(count) {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         Self { deeds, dropped, agents: Some(agents) }
@@ -136,7 +136,7 @@ async fn with_nodes(count: u32) -> [f64; 3] {
         times.push(format!("{path} {:.1} ms", page_time(&portal.admin, 5, path).await));
     }
     println!("    {}", times.join("; "));
-    let unwell = f64::from(count) - number(&mut state, online).await + f64::from(crowd.dropped.load(Ordering::Relaxed));
+    let unwell = f64::from(count) - number(&mut state, ONLINE).await + f64::from(crowd.dropped.load(Ordering::Relaxed));
     report("nodes that were dropped or counted as silent", unwell, Target::AtMost(0.0));
     [cpu, memory, sample_mb]
 }

@@ -173,7 +173,7 @@ proptest! {
         let mut world = World::with(builds).ruled_by(json!({"order": "arrival", "licenses": {"ansys": 2}}));
         let mut promise = None;
         let mut arrivals = jobs.into_iter();
-        while let Some((mut fields, minutes)) = arrivals.next().or((!world.runs.is_empty()).then(|| (Value::Null, 0))) {
+        while let Some((mut fields, minutes)) = arrivals.next().or((!world.runs.is_empty()).then_some((Value::Null, 0))) {
             if minutes > 0 {
                 (fields["time_limit_seconds"], fields["priority"], fields["runs"]) = (json!(minutes * 60), json!("normal"), json!(1));
                 world.submit(fields);
