@@ -145,6 +145,7 @@ CREATE TABLE nodes (
     fingerprint TEXT UNIQUE,
     state TEXT NOT NULL,
     reason TEXT NOT NULL,
+    unavailable_reason TEXT NOT NULL DEFAULT '',
     health TEXT NOT NULL,
     roles TEXT NOT NULL,
     node_groups TEXT NOT NULL,

@@ -1,6 +1,7 @@
 //! Reaching a head, and saying in plain words why that failed.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,12 +30,14 @@ pub async fn connect(head: &str, tls: Arc<ClientConfig>) -> io::Result<Connectio
     }
 }
 
-/// A connection on which the head opens streams.
-pub async fn for_streams(head: &str, tls: Arc<ClientConfig>) -> io::Result<Acceptor<Connection>> {
+/// A connection on which the head opens streams, with the addresses of this end and of the head's.
+pub async fn for_streams(head: &str, tls: Arc<ClientConfig>) -> io::Result<(Acceptor<Connection>, [IpAddr; 2])> {
     let mut connection = connect(head, tls).await?;
     // In TLS 1.3 a rejected certificate shows only at the first read, and HTTP/2 would blur the reason.
     timeout(PATIENCE, connection.fill_buf()).await??;
-    timeout(PATIENCE, Acceptor::handshake(connection)).await?
+    let tcp = connection.get_ref().0;
+    let ends = [tcp.local_addr()?, tcp.peer_addr()?].map(|end| end.ip().to_canonical());
+    Ok((timeout(PATIENCE, Acceptor::handshake(connection)).await??, ends))
 }
 
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {

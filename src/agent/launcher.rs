@@ -1,5 +1,5 @@
-//! The one place where root becomes a user. The agent starts this program afresh, so that nothing of
-//! its memory comes along; the new process enters the cgroup, changes user, and is then the keeper,
+//! The one place where root becomes a user. The agent starts this program afresh, or has its [`Forker`]
+//! copy a fresh one, so that nothing of its memory comes along; the new process enters the cgroup, changes user, and is then the keeper,
 //! worker or terminal.
 //!
 //! It inherits a socket to the agent as descriptor 0, a keeper's spool as 1, and the socket to listen on as 2.
@@ -7,7 +7,8 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
@@ -19,12 +20,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::os::account::{Account, Policy};
 use super::os::cgroup::Cgroup;
 use super::os::tree::ProcessId;
-use super::os::{cause, pam, process};
+use super::os::{cause, forker, pam, process};
 use super::terminal::{self, Login};
 use super::{keeper, worker};
+use crate::model::os_text;
 
 /// For the account's look-up, which may go to a directory.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+/// The agent does nothing else meanwhile.
+const FORK_PATIENCE: Duration = Duration::from_secs(10);
+pub const FORKER_COMMAND: &str = "fork-keepers";
 const MAX_REFUSAL_BYTES: u64 = 4096;
 /// Goes before a refusal that any account would have got.
 const NODE_FAULT: u8 = 0;
@@ -57,20 +62,59 @@ pub struct Launcher {
     channel: tokio::net::UnixStream,
 }
 
+/// Makes the launchers of keepers, since a short job would spend more time loading this program than running.
+#[derive(Default)]
+pub struct Forker(Option<UnixStream>);
+
+impl Forker {
+    /// Its process starts with the first job, and again if it has died.
+    pub fn spawn(&mut self, job_id: i64, listener: UnixListener, spool: File) -> io::Result<Launcher> {
+        let (title, fresh) = (format!("launch\0keeper\0job\0{job_id}"), self.0.is_none());
+        let forker = match self.0.take() {
+            Some(forker) => forker,
+            None => {
+                let (ours, theirs) = UnixStream::pair()?;
+                ours.set_read_timeout(Some(FORK_PATIENCE))?;
+                start(&[FORKER_COMMAND, &" ".repeat(forker::TITLE_BYTES)], theirs, Stdio::null(), Stdio::null())?;
+                ours
+            }
+        };
+        let (channel, theirs) = UnixStream::pair()?;
+        match forker::ask(&forker, &title, [theirs.as_fd(), spool.as_fd(), listener.as_fd()]) {
+            Ok(pid) => {
+                self.0 = Some(forker);
+                Launcher::new(pid, channel)
+            }
+            Err(error) if fresh => Err(error),
+            Err(_) => self.spawn(job_id, listener, spool),
+        }
+    }
+}
+
+/// Runs this program afresh, and gives its pid.
+fn start(args: &[&str], channel: UnixStream, second: Stdio, third: Stdio) -> io::Result<i32> {
+    let mut command = tokio::process::Command::new("/proc/self/exe");
+    command.arg0(std::env::args_os().next().unwrap_or_default()).args(args).env_clear();
+    command.envs(["HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    let mut child = command.stdin(OwnedFd::from(channel)).stdout(second).stderr(third).spawn()?;
+    let pid = child.id().unwrap_or_default() as i32;
+    tokio::spawn(async move { child.wait().await });
+    Ok(pid)
+}
+
 impl Launcher {
     /// `title` is only for `ps`.
-    pub fn spawn(title: &[&str], listener: UnixListener, spool: Option<File>) -> io::Result<Self> {
+    pub fn spawn(title: &[&str], listener: UnixListener) -> io::Result<Self> {
         let (channel, theirs) = UnixStream::pair()?;
-        let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0(std::env::args_os().next().unwrap_or_default());
-        command.arg("launch").args(title).env_clear();
-        command.envs(["HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.stdin(OwnedFd::from(theirs)).stdout(spool.map_or(Stdio::null(), Stdio::from));
-        let mut child = command.stderr(OwnedFd::from(listener)).spawn()?;
-        let id = child.id().and_then(|pid| ProcessId::of(pid as i32));
-        tokio::spawn(async move { child.wait().await });
+        Self::new(
+            start(&[&["launch"], title].concat(), theirs, Stdio::null(), OwnedFd::from(listener).into())?,
+            channel,
+        )
+    }
+
+    fn new(pid: i32, channel: UnixStream) -> io::Result<Self> {
         channel.set_nonblocking(true)?;
-        let id = id.ok_or_else(|| io::Error::other("/proc does not show the agent's own children"))?;
+        let id = ProcessId::of(pid).ok_or_else(|| io::Error::other("/proc does not show the agent's own children"))?;
         Ok(Self { id, channel: tokio::net::UnixStream::from_std(channel)? })
     }
 
@@ -101,9 +145,13 @@ impl Launcher {
     }
 }
 
-/// The hidden `nodehouse launch`. Call it before any thread exists.
-pub fn launch() -> ExitCode {
-    match become_role() {
+/// The hidden `nodehouse launch`, or the forker. Call it before any thread exists.
+pub fn launch(is_forker: bool) -> ExitCode {
+    let run = || match process::detach()? {
+        [agent, ..] if is_forker => forker::serve(agent.into())?.map_or(Ok(()), become_role),
+        descriptors => become_role(descriptors),
+    };
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("nodehouse launch is only for the agent to run: {error}");
@@ -112,16 +160,22 @@ pub fn launch() -> ExitCode {
     }
 }
 
-fn become_role() -> io::Result<()> {
-    let [channel, spool, listener] = process::detach()?;
+fn become_role([channel, spool, listener]: [OwnedFd; 3]) -> io::Result<()> {
     let (mut channel, listener) = (UnixStream::from(channel), UnixListener::from(listener));
-    let mut text = Vec::new();
+    let mut text = Vec::with_capacity(16 << 10);
     channel.read_to_end(&mut text)?;
     let launch: Launch = serde_json::from_slice(&text)?;
     if let Err(error) = launch.cgroup.iter().try_for_each(Cgroup::enter) {
         let why = format!("The job could not enter its cgroup on {}: {}.", launch.node, cause(&error));
         return channel.write_all(&[&[NODE_FAULT], why.as_bytes()].concat());
     }
+    let last_login = match &launch.role {
+        Role::Keeper(charter) => {
+            let path = os_text::decode(&charter.last_login);
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).ok()
+        }
+        _ => None,
+    };
     let (account, session) = match assume(&launch, &[channel.as_raw_fd(), listener.as_raw_fd()]) {
         Ok(assumed) => assumed,
         Err(refusal) => return channel.write_all(refusal.as_bytes()),
@@ -131,7 +185,7 @@ fn become_role() -> io::Result<()> {
     match launch.role {
         Role::Keeper(charter) => {
             launched(c"nh-keeper", channel)?;
-            keeper::serve(*charter, account, listener, spool.into(), launch.cgroup)
+            keeper::serve(*charter, account, listener, spool.into(), last_login, launch.cgroup)
         }
         Role::Worker => launched(c"nh-worker", channel).and_then(|()| worker::serve(account, launch.node, listener)),
         Role::Terminal(charter) => match Login::start(&charter, &account, &launch.node, session) {

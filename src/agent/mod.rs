@@ -11,6 +11,7 @@ mod keeper;
 mod launcher;
 mod local;
 mod log;
+mod network;
 mod options;
 mod os;
 mod probe;
@@ -18,13 +19,16 @@ mod reboot;
 mod sensors;
 mod session;
 mod shells;
+mod steps;
 mod terminal;
 mod worker;
 mod workers;
+mod workstation;
 
 use std::cell::RefCell;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -38,7 +42,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use self::allocation::{Allocations, SiteScript};
 use self::hardware::Hardware;
 use self::identity::Identity;
-pub use self::launcher::launch;
+pub use self::keeper::OUT_OF_MEMORY_VARIABLE;
+pub use self::launcher::{FORKER_COMMAND, launch};
+use self::network::Network;
+pub use self::network::RSH_NAME;
 pub use self::options::{Options, default_socket};
 pub use self::os::account::current_account;
 use self::os::account::{self, Policy};
@@ -74,14 +81,19 @@ struct Agent {
     /// The parent of the allocations' cgroups.
     cgroup: Option<Cgroup>,
     socket: PathBuf,
+    /// A folder with each account's last login environment.
+    logins: PathBuf,
     is_quiet: bool,
     head: RefCell<Option<UnboundedSender<ToHead>>>,
-    /// The host in the address of the head that it last reached.
-    head_name: RefCell<String>,
+    network: RefCell<Network>,
+    /// This program's file, as it was before any upgrade.
+    program: PathBuf,
     allocations: Allocations,
+    forker: RefCell<launcher::Forker>,
     workers: workers::Workers,
     shells: shells::Shells,
     calls: local::Calls,
+    lookout: workstation::Lookout,
     log: log::Log,
     /// Another thread moves the bytes of files, so that a keystroke never waits behind them.
     bulk: Handle,
@@ -125,6 +137,7 @@ fn bulk_thread() -> io::Result<Handle> {
 
 async fn serve(options: &Options) -> anyhow::Result<()> {
     let config = options.settings()?;
+    SiteScript::check(&config)?;
     let token = options.join.as_deref().filter(|token| !token.is_empty()).map(str::parse::<JoinToken>);
     let mut token = token.transpose().map_err(|why| anyhow!(why))?;
     let (data, socket) = options::places(&config)?;
@@ -139,9 +152,11 @@ async fn serve(options: &Options) -> anyhow::Result<()> {
     if heads.is_empty() {
         heads.extend(membership.iter().flat_map(|joined| joined.heads.clone()));
     }
+    let input_devices = config.input_devices.clone();
     let listener = local::listen(&socket).await?;
     let agent = Rc::new(Agent::new(config, &data, socket, &identity, options.exit_with_stdin)?);
     agent.allocations.recover(&agent).with_context(|| format!("cannot take up the jobs in {}", data.display()))?;
+    tokio::task::spawn_local(workstation::watch(agent.clone(), input_devices));
     tokio::task::spawn_local(local::serve(agent.clone(), listener));
     tokio::task::spawn_local(log::deliver(agent.clone()));
 
@@ -165,7 +180,7 @@ async fn claim_folder(data: &Path) -> anyhow::Result<File> {
     if account::is_root() && (folder.uid() != 0 || folder.mode() & 0o022 != 0) {
         bail!("{}: an agent with root needs a folder that only root can change", unusable());
     }
-    for private in ["allocations", "workers", "shells"] {
+    for private in ["allocations", "logins", "workers", "shells"] {
         DirBuilder::new().recursive(true).mode(0o700).create(data.join(private)).with_context(unusable)?;
     }
     let lock = File::options().append(true).create(true).mode(0o600).open(data.join("agent.lock"));
@@ -221,8 +236,8 @@ impl Agent {
         if !is_quiet {
             tracing::info!("{}", facts.limits_note);
         }
-        let allocations = Allocations::new(data.join("allocations"), SiteScript::both(&config));
         let log = log::Log::start(&config, &data.join("log")).context("cannot open the spool of the log")?;
+        let allocations = Allocations::new(data.join("allocations"), &config);
         let short_host_name = || crate::config::host_name().split('.').next().unwrap_or_default().to_owned();
         Ok(Self {
             name: config.name.unwrap_or_else(short_host_name).into(),
@@ -237,13 +252,17 @@ impl Agent {
             home_bases: config.home_bases,
             cgroup,
             socket,
+            logins: data.join("logins"),
             is_quiet,
             head: RefCell::default(),
-            head_name: RefCell::default(),
+            network: Network::new(config.mpi_network, data).into(),
+            program: std::env::current_exe()?,
             allocations,
+            forker: RefCell::default(),
             workers: workers::Workers::new(data.join("workers")),
             shells: shells::Shells { folder: data.join("shells"), pam_service: config.pam_service },
             calls: local::Calls::default(),
+            lookout: workstation::Lookout::default(),
             log,
             bulk: bulk_thread()?,
         })
@@ -253,13 +272,21 @@ impl Agent {
         self.name.borrow().clone()
     }
 
-    fn connect(&self, address: &str, welcome: Welcome, head: UnboundedSender<ToHead>) {
+    fn connect(&self, address: &str, ends: [IpAddr; 2], welcome: Welcome, head: UnboundedSender<ToHead>) {
         if !self.is_quiet {
             let next = if welcome.approved { "" } else { "; an administrator must now approve it on the Nodes page" };
             tracing::info!("connected to {address} as {}{next}", welcome.name);
         }
         self.name.replace(welcome.name);
-        self.head_name.replace(address.rsplit_once(':').map_or(address, |(host, _)| host).into());
+        self.lookout.set(welcome.idle_rule);
+        let mut network = self.network.borrow_mut();
+        network.connect(address, ends);
+        if let Some(named) = network.named.filter(|_| network.address.is_none()) {
+            tracing::warn!("this machine has no address in mpi_network, {named}, so no run can span it and another");
+        }
+        if let Err(error) = network.publish(&self.name(), &self.program) {
+            tracing::warn!("cannot write {}, which MPI needs: {error}", network.rsh().display());
+        }
         self.allocations.reconcile(welcome.allocations, &head);
         self.head.replace(Some(head));
     }

@@ -107,7 +107,7 @@ impl Session {
 
     async fn connect(&mut self, head: &str) -> Result<Infallible, Parting> {
         let tls = self.identity.tls(&self.membership, Lane::Control).map_err(io::Error::other)?;
-        let mut acceptor = dial::for_streams(head, tls).await?;
+        let (mut acceptor, ends) = dial::for_streams(head, tls).await?;
         let control = timeout(dial::PATIENCE, acceptor.accept()).await??;
         // Dropped with the session, which closes its connections.
         let mut lanes = JoinSet::new();
@@ -118,7 +118,7 @@ impl Session {
         let welcome = timeout(dial::PATIENCE, self.greet(&mut input, &mut output)).await??;
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.max(1));
         let (to_head, outbox) = mpsc::unbounded_channel();
-        self.agent.connect(head, welcome, to_head);
+        self.agent.connect(head, ends, welcome, to_head);
         let agent = self.agent.clone();
         tokio::select! {
             parting = self.listen(head, &mut input, heartbeat * SILENT_HEARTBEATS, &mut lanes) => parting,
@@ -189,6 +189,7 @@ impl Session {
                 ToAgent::Committed { allocation, to } => pass(allocation, Command::Committed(to)),
                 ToAgent::Forget { allocation } => pass(allocation, Command::Forget),
                 ToAgent::Logged { through } => agent.log.stored(through),
+                ToAgent::IdleRule(rule) => agent.lookout.set(rule),
                 ToAgent::Certificate(certificate) => {
                     self.membership.certificate = certificate;
                     self.remember();
@@ -240,7 +241,7 @@ async fn accept_streams(agent: Rc<Agent>, mut acceptor: Acceptor<Connection>) ->
 /// The channel needs no bound, since a connection's streams have one.
 async fn bulk_lane(head: String, tls: Arc<ClientConfig>, arrive: UnboundedSender<Stream>) -> io::Result<()> {
     let dialled = dial::for_streams(&head, tls).await;
-    let mut acceptor = dialled.inspect_err(|error| tracing::warn!("{}", dial::explain(&head, error)))?;
+    let (mut acceptor, _) = dialled.inspect_err(|error| tracing::warn!("{}", dial::explain(&head, error)))?;
     while arrive.send(acceptor.accept().await?).is_ok() {}
     Ok(())
 }
@@ -258,6 +259,7 @@ async fn serve_stream(agent: Rc<Agent>, mut stream: Stream) -> io::Result<()> {
         Purpose::Shell(request) => shells::serve(&agent, request, stream).await?,
         Purpose::Account(request) => super::accounts::serve(&agent, request, stream).await?,
         Purpose::Check(probe) => super::probe::serve(probe, stream).await?,
+        Purpose::Step { allocation } => super::steps::serve(&agent, allocation, stream).await?,
         Purpose::LocalCall { call } => agent.calls.answer(call, stream),
         Purpose::Reboot => super::reboot::serve(&agent, stream).await?,
         Purpose::Control | Purpose::Probe => {}

@@ -89,7 +89,7 @@ async fn open(agent: &Agent, opening: Opening) -> Result<(), Fault> {
     let (path, node) = (socket_of(agent, &id)?, agent.name());
     let spawn = || {
         list(agent)?;
-        let launcher = Launcher::spawn(&["terminal", &id], socket::listen(&path)?, None)?;
+        let launcher = Launcher::spawn(&["terminal", &id], socket::listen(&path)?)?;
         fs::write(record_of(&path), serde_json::to_vec(&(&agent.boot_id, launcher.id))?)?;
         Ok(launcher)
     };

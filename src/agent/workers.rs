@@ -80,7 +80,7 @@ async fn reach(agent: &Agent, account: &str) -> Result<UnixStream, Fault> {
         Err(error) if error.kind() != io::ErrorKind::TimedOut => {}
         answer => return answer.map_err(failed),
     }
-    let launcher = socket::listen(&path).and_then(|listener| Launcher::spawn(&["worker"], listener, None));
+    let launcher = socket::listen(&path).and_then(|listener| Launcher::spawn(&["worker"], listener));
     let policy = agent.policy.clone();
     let launch = Launch { account: account.to_owned(), policy, node: node.clone(), cgroup: None, role: Role::Worker };
     launcher.map_err(failed)?.launch(launch).await.map_err(|message| Fault { kind: FaultKind::Denied, message })?;

@@ -39,11 +39,15 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    // Only agents run this, and its further arguments are a title for `ps`.
-    if std::env::args_os().nth(1).is_some_and(|word| word == "launch") {
-        return agent::launch();
+    // Only agents run these, and their further arguments are a title for `ps`.
+    if let Some(word) = std::env::args_os().nth(1).filter(|word| word == "launch" || word == agent::FORKER_COMMAND) {
+        return agent::launch(word == agent::FORKER_COMMAND);
     }
-    let outcome = match Command::parse() {
+    let mut args = Vec::from_iter(std::env::args_os());
+    if args.first().is_some_and(|name| std::path::Path::new(name).ends_with(agent::RSH_NAME)) {
+        args.splice(..1, ["nodehouse".into(), "rsh".into()]);
+    }
+    let outcome = match Command::parse_from(args) {
         Command::Up(options) => logged(|| head::run(up::up(options))),
         Command::Serve(options) => logged(|| head::run(head::serve(options))),
         Command::Agent(options) => logged(|| agent::run(options)),

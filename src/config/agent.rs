@@ -50,12 +50,18 @@ pub struct AgentConfig {
     pub cgroups: bool,
     /// The PAM service whose account and session rules apply to shells: a name in /etc/pam.d, or an absolute path.
     pub pam_service: Option<String>,
+    /// On a workstation: in place of all keyboards, mice and terminals.
+    pub input_devices: Option<Vec<PathBuf>>,
+    /// Where MPI's traffic between nodes goes.
+    pub mpi_network: Option<ipnet::IpNet>,
     /// Run before each job's first task on this node.
     pub prologue: Option<PathBuf>,
     /// Run after each job's last process on this node.
     pub epilogue: Option<PathBuf>,
     /// The time limit of each of those two.
     pub script_seconds: u64,
+    /// How long a process may outlast KILL before the node counts as unfit.
+    pub kill_seconds: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -91,9 +97,12 @@ impl Default for AgentConfig {
             log_lines_per_minute: 1200,
             cgroups: true,
             pam_service: None,
+            input_devices: None,
+            mpi_network: None,
             prologue: None,
             epilogue: None,
             script_seconds: 300,
+            kill_seconds: 60,
         }
     }
 }
@@ -106,11 +115,13 @@ impl AgentConfig {
         }
         for script in [&mut config.prologue, &mut config.epilogue].into_iter().flatten() {
             *script = std::path::absolute(folder.join(&*script))?;
-            let may_run = script.is_file() && rustix::fs::access(&*script, rustix::fs::Access::EXEC_OK).is_ok();
-            anyhow::ensure!(may_run, "{}: {} is not a program that can be run", path.display(), script.display());
         }
-        anyhow::ensure!(config.script_seconds > 0, "{}: script_seconds must be at least 1", path.display());
         anyhow::ensure!(config.log_lines_per_minute > 0, "{}: log_lines_per_minute must be at least 1", path.display());
+        anyhow::ensure!(
+            config.script_seconds.min(config.kill_seconds) > 0,
+            "{}: script_seconds and kill_seconds must be at least 1",
+            path.display()
+        );
         // PAM would silently apply the rules of "other" in its place.
         let is_there =
             |service| ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|it| Path::new(it).join(service).is_file());

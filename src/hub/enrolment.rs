@@ -167,6 +167,7 @@ impl Hub {
             reading: Reading::default(),
             cores_in_use: 0,
             memory_in_use_mb: 0,
+            unavailable_reason: String::new(),
             joined_at: Timestamp::now(),
             seen_at: Timestamp::now(),
         };

@@ -9,6 +9,7 @@ use super::work::{Allocation, Assignment, Devices, Ending, Limits, Record, Usage
 use crate::model::command::Signal;
 use crate::model::log::LogLine;
 use crate::model::node::{NodeFacts, Reading};
+use crate::model::workstation::{Desk, IdleRule};
 use crate::model::{AllocationKey, GrantKey};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +34,8 @@ pub enum ToHead {
         ending: Ending,
         usage: Usage,
     },
+    /// From a workstation: in answer to its rule, and then whenever this changes.
+    Desk(Desk),
     /// The node should take no more work, through a fault of its own. The text is a sentence.
     Unfit {
         why: String,
@@ -128,6 +131,8 @@ pub enum ToAgent {
     Watch {
         title: String,
     },
+    /// Takes the place of the welcome's `idle_rule`.
+    IdleRule(Option<IdleRule>),
     /// Dial a bulk connection to this head.
     DialBulk,
     /// A fresh certificate for the agent's key, in PEM.
@@ -141,6 +146,9 @@ pub struct Welcome {
     pub name: String,
     pub approved: bool,
     pub heartbeat_ms: u64,
+    /// Only a workstation has one. Its jobs then start with the lowest priority.
+    #[serde(default)]
+    pub idle_rule: Option<IdleRule>,
     /// The allocations that still count, each with its committed offset. The agent kills and forgets all others.
     pub allocations: Vec<(AllocationKey, u64)>,
 }

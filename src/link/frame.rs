@@ -34,6 +34,14 @@ pub async fn read<T: DeserializeOwned>(input: &mut (impl AsyncRead + Unpin), lim
     Ok(serde_json::from_slice(&body)?)
 }
 
+pub fn read_blocking<T: DeserializeOwned>(input: &mut impl io::Read, limit: usize) -> io::Result<T> {
+    let mut length = [0; 4];
+    input.read_exact(&mut length)?;
+    let mut body = vec![0; checked_length(u32::from_be_bytes(length), limit)?];
+    input.read_exact(&mut body)?;
+    Ok(serde_json::from_slice(&body)?)
+}
+
 /// Takes one frame off the front of `bytes`, if it is there whole.
 pub fn decode<T: DeserializeOwned>(bytes: &mut &[u8], limit: usize) -> io::Result<Option<T>> {
     let Some((length, rest)) = bytes.split_first_chunk() else { return Ok(None) };

@@ -12,6 +12,7 @@ pub mod probe;
 pub mod script;
 pub mod secret;
 pub mod shell;
+pub mod step;
 pub mod streams;
 pub mod work;
 pub mod worker;

@@ -34,6 +34,8 @@ pub enum Purpose {
     Probe,
     /// Answered by the agent; see [`super::probe`].
     Check(super::probe::Probe),
+    /// A [`crate::model::step::Step`] follows, and the agent answers once the allocation's keeper has it.
+    Step { allocation: crate::model::AllocationKey },
     /// Joined to the command line that made this [`super::control::ToHead::LocalCall`].
     LocalCall { call: u64 },
 }

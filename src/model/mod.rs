@@ -31,10 +31,13 @@ pub mod sharing;
 pub mod shell;
 pub mod spec;
 pub mod ssh_key;
+pub mod step;
 pub mod sweep;
+pub mod timetable;
 pub mod trace;
 pub mod typed;
 pub mod units;
+pub mod workstation;
 
 /// Declares an internal key. Keys are never reused.
 macro_rules! keys {

@@ -81,6 +81,8 @@ pub struct Node {
     pub state: NodeState,
     /// Why it was taken offline.
     pub reason: String,
+    /// Why a workstation takes no work just now, although it may be online.
+    pub unavailable_reason: String,
     pub health: Health,
     pub roles: Vec<NodeRole>,
     pub groups: Vec<String>,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::node::{Node, NodeRole, checked_groups, checked_roles};
+use super::workstation::Workstation;
 use super::{Invalid, check_label, check_name, shorten};
 
 const MAX_SCRIPT_BYTES: usize = 64 << 10;
@@ -31,6 +32,8 @@ pub struct NodeTemplate {
     pub health_check_time_limit_seconds: u64,
     /// Whom both scripts run as. Defaults to `root`, which each agent's own settings must allow.
     pub account: String,
+    /// If its nodes are people's own machines.
+    pub workstation: Option<Workstation>,
 }
 
 impl Default for NodeTemplate {
@@ -46,6 +49,7 @@ impl Default for NodeTemplate {
             health_check: String::new(),
             health_check_time_limit_seconds: 60,
             account: ROOT.into(),
+            workstation: None,
         }
     }
 }
@@ -58,6 +62,7 @@ impl NodeTemplate {
         check_label("description", &self.description)?;
         check_name("account", &self.account)?;
         self.series()?;
+        self.workstation.as_ref().map(Workstation::terms).transpose()?;
         for (field, script) in
             [("provisioning_script", &mut self.provisioning_script), ("health_check", &mut self.health_check)]
         {

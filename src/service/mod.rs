@@ -27,6 +27,7 @@ pub mod shells;
 pub mod sign_in;
 mod site_values;
 mod start;
+mod steps;
 mod throttle;
 pub mod tokens;
 mod webhook;

@@ -46,6 +46,8 @@ words! {
         /// All limits, reservations, projects and job templates, and not only one's own.
         ViewPolicy = "policy.view",
         ChangePolicy = "policy.change",
+        /// In one's own job, on one of its nodes.
+        StartStep = "job.step",
         /// Above the site's limit for users.
         RaisePriority = "job.raise_priority",
         /// One's own.
@@ -102,7 +104,7 @@ impl Action {
         match self {
             SignIn | SignOut | ChangeOwnPassword | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
             ReadFiles | ChangeFiles => &[Role::User],
-            OpenShell | CloseShell => &[Role::User],
+            OpenShell | CloseShell | StartStep => &[Role::User],
             OpenShellAnywhere => &[Role::Admin],
             ReadReports => &[Role::Operator],
             ViewJob => &[Role::Operator, Role::Helpdesk],

@@ -66,6 +66,7 @@ pub struct Store {
     epoch: Option<i64>,
     last_key: AtomicI64,
     flow: std::sync::Mutex<charges::Flow>,
+    template_changes: AtomicI64,
     topics: broadcast::Sender<Topic>,
     access_changes: broadcast::Sender<PersonKey>,
     superseded: CancellationToken,
@@ -79,6 +80,7 @@ impl Store {
             epoch: None,
             last_key: AtomicI64::new(0),
             flow: Default::default(),
+            template_changes: AtomicI64::new(0),
             topics: broadcast::Sender::new(1024),
             access_changes: broadcast::Sender::new(1024),
             superseded: CancellationToken::new(),
@@ -138,7 +140,7 @@ impl Store {
             self.superseded.cancel();
             return Err(Superseded.into());
         }
-        Ok(Write { store: self, tx, topics: Vec::new(), access_changes: Vec::new() })
+        Ok(Write { store: self, tx, topics: Vec::new(), changes_templates: false, access_changes: Vec::new() })
     }
 
     pub async fn check(&self) -> Result<()> {
@@ -160,12 +162,14 @@ pub struct Write<'a> {
     store: &'a Store,
     tx: Transaction<'static, Any>,
     topics: Vec<Topic>,
+    changes_templates: bool,
     access_changes: Vec<PersonKey>,
 }
 
 impl Write<'_> {
     pub async fn commit(self) -> Result<()> {
         self.tx.commit().await?;
+        self.store.template_changes.fetch_add(self.changes_templates.into(), Ordering::SeqCst);
         for topic in self.topics {
             self.store.announce(topic);
         }

@@ -8,6 +8,11 @@ use crate::model::NodeKey;
 use crate::model::node_template::NodeTemplate;
 
 impl Store {
+    /// How often one was saved since the head started, for those who keep a copy.
+    pub fn template_changes(&self) -> i64 {
+        self.template_changes.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
     pub async fn node_templates(&self) -> Result<Vec<NodeTemplate>> {
         sql!("SELECT json FROM node_templates ORDER BY name").all(self.readers(), template).await
     }
@@ -25,6 +30,7 @@ impl Store {
 
 impl Write<'_> {
     pub async fn save_node_template(&mut self, it: &NodeTemplate) -> Result<()> {
+        self.changes_templates = true;
         self.topics.push(Topic::Nodes);
         let statement =
             "INSERT INTO node_templates VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET json = excluded.json";

@@ -268,12 +268,12 @@ impl Write<'_> {
     pub(super) async fn update_node(&mut self, it: &Node) -> Result<()> {
         let statement = "UPDATE nodes SET state = ?, reason = ?, health = ?, roles = ?, node_groups = ?, address = ?,
             cores = ?, memory_mb = ?, facts = ?, reading = ?, seen_at = ?,
-            template = ?, location = ?, operation = ? WHERE key = ?";
+            template = ?, location = ?, operation = ?, unavailable_reason = ? WHERE key = ?";
         #[rustfmt::skip]
         let update = sql!(
             statement, it.state, it.reason, it.health, it.roles, it.groups, it.address,
             it.facts.cores, it.facts.memory_mb, json(&it.facts), json(&it.reading), it.seen_at,
-            it.template, it.location, it.operation.as_ref().map(json), it.key,
+            it.template, it.location, it.operation.as_ref().map(json), it.unavailable_reason, it.key,
         );
         update.run(&mut self.tx).await.map(drop)
     }
@@ -293,6 +293,7 @@ fn node(row: &Row) -> Result<Node> {
         name: row.get("name")?,
         state: row.get("state")?,
         reason: row.get("reason")?,
+        unavailable_reason: row.get("unavailable_reason")?,
         health: row.get("health")?,
         roles: row.get("roles")?,
         groups: row.get("node_groups")?,

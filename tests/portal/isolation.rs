@@ -66,7 +66,7 @@ fn after(launcher: &[&str], script: &str, command: Command) -> Command {
 }
 
 /// In most containers root cannot.
-fn may_make_cgroups() -> bool {
+pub fn may_make_cgroups() -> bool {
     let top = Path::new("/sys/fs/cgroup");
     let parent = if top.join("cgroup.controllers").exists() { top.into() } else { top.join("memory") };
     !top.join("cgroup.type").exists() && rustix::fs::access(parent, rustix::fs::Access::WRITE_OK).is_ok()
@@ -126,7 +126,7 @@ async fn a_job_inherits_nothing_of_the_agent_and_can_read_no_secret() {
 
     let folders = [site.portal.sandbox.path("data"), site.agent.data.clone()].map(|it| it.display().to_string());
     let mut find = Command::new("find");
-    find.args(&folders).args(["-type", "f"]);
+    find.args(&folders).args(["-type", "f", "!", "-path", "*/public/*"]);
     let files = run(find, "").await.ok();
     assert!(files.contains("state.sqlite") && files.contains("agent.key"), "{files}");
     let own = format!("{}/allocations/${{NODEHOUSE_ALLOCATION##*-}}/spool /proc/$PPID/fd", folders[1]);
@@ -173,9 +173,7 @@ async fn an_account_that_the_node_lacks_or_keeps_for_its_system_is_refused_by_na
 #[tokio::test]
 async fn cgroups_hold_a_job_to_its_memory_and_cores() {
     if !may_make_cgroups() {
-        // Past the capture of output, so that it is seen.
-        let notice = b"NOT CHECKED: limits on memory and cores, because root cannot make cgroups on this machine\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        return not_checked("limits on memory and cores, because root cannot make cgroups on this machine");
     }
     let site = Site::start().await;
     assert_eq!(site.node().await["limits_enforced"], true, "{}", site.node().await);

@@ -16,7 +16,10 @@ mod harness;
 #[cfg(feature = "lab")]
 mod isolation;
 mod logs;
+#[cfg(feature = "lab")]
+mod mpi;
 mod nodes;
+mod on_node;
 mod pages;
 mod people;
 mod policy;
@@ -30,4 +33,6 @@ mod shells;
 mod sign_in;
 #[cfg(feature = "lab")]
 mod slurm;
+mod steps;
 mod up;
+mod workstations;

@@ -14,8 +14,8 @@ use crate::agent::keeper::{self, Charter};
 use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::machine;
 use crate::agent::os::tree::ProcessId;
-use crate::link::frame;
 use crate::link::work::{Allocation, Ending, Usage};
+use crate::link::{frame, secret};
 use crate::model::os_text;
 
 /// Times are [`machine::uptime_ms`].
@@ -75,8 +75,18 @@ impl Journal {
             is_over: false,
             usage: Usage::default(),
         };
-        let (socket, head) = (os_text::encode(&agent.socket), agent.head_name.borrow().clone());
-        let charter = Charter { allocation, node: agent.name(), socket, mark, head, hardware: agent.hardware.clone() };
+        let (socket, network) = (os_text::encode(&agent.socket), agent.network.borrow_mut().current());
+        // The head chooses the name, so it is not fit for a path.
+        let last_login = os_text::encode(agent.logins.join(secret::fingerprint(&allocation.account)));
+        let charter = Charter {
+            allocation,
+            node: agent.name(),
+            socket,
+            last_login,
+            mark,
+            network,
+            hardware: agent.hardware.clone(),
+        };
         Self { folder, charter, state, file: None }
     }
 

@@ -23,9 +23,11 @@ use super::Agent;
 use super::keeper::{Charter, Order};
 use super::os::cgroup::Cgroup;
 use super::os::tree::ProcessId;
+use crate::config::agent::AgentConfig;
 use crate::link::control::ToHead;
 use crate::link::work::{Allocation, Assignment, Devices, Ending, Limits, Usage};
 use crate::model::AllocationKey;
+use crate::model::step::Step;
 
 pub enum Command {
     /// A new connection, whose reports begin at this offset.
@@ -43,6 +45,8 @@ pub enum Command {
     Measure,
     /// Count this terminal among its processes. There is no answer once it has begun to close.
     Admit(ProcessId, oneshot::Sender<(Charter, Option<Cgroup>)>),
+    /// The answer is whether there is a keeper to take it yet. There is none once it has begun to close.
+    Step(Box<Step>, oneshot::Sender<bool>),
     /// Kill whatever is left, and delete the folder.
     Forget,
 }
@@ -60,14 +64,17 @@ pub struct Allocations {
     vanished: RefCell<HashSet<AllocationKey>>,
     prologue: Option<SiteScript>,
     epilogue: Option<SiteScript>,
+    kill_patience_ms: u64,
     /// In a row, through the node's fault.
     failed_launches: Cell<u32>,
 }
 
 impl Allocations {
-    pub fn new(folder: PathBuf, [prologue, epilogue]: [Option<SiteScript>; 2]) -> Self {
+    pub fn new(folder: PathBuf, config: &AgentConfig) -> Self {
+        let ([prologue, epilogue], kill_patience_ms) =
+            (SiteScript::both(config), config.kill_seconds.saturating_mul(1000));
         let (held, vanished, failed_launches) = Default::default();
-        Self { folder, held, vanished, prologue, epilogue, failed_launches }
+        Self { folder, held, vanished, prologue, epilogue, kill_patience_ms, failed_launches }
     }
 
     /// Takes over what a former agent left.
@@ -138,6 +145,16 @@ impl Allocations {
     pub async fn admit(&self, key: AllocationKey, terminal: ProcessId) -> Option<(Charter, Option<Cgroup>)> {
         let (reply, answer) = oneshot::channel();
         self.pass(key, Command::Admit(terminal, reply));
+        answer.await.ok()
+    }
+
+    /// Says whether it is ready for steps, unless it never will be.
+    pub async fn start_step(&self, key: AllocationKey, step: Step) -> Option<bool> {
+        if !self.held.borrow().contains_key(&key) {
+            return Some(false);
+        }
+        let (reply, answer) = oneshot::channel();
+        self.pass(key, Command::Step(step.into(), reply));
         answer.await.ok()
     }
 

@@ -35,6 +35,15 @@ impl SiteScript {
             .map(|(name, path)| Some(Self { name, path: path.clone()?, time_limit }))
     }
 
+    /// So that a slip in the settings stops the agent at its start, and not every node at its first job.
+    pub fn check(config: &AgentConfig) -> anyhow::Result<()> {
+        for Self { name, path, .. } in Self::both(config).into_iter().flatten() {
+            let may_run = path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok();
+            anyhow::ensure!(may_run, "the {name} {} is not a program that can be run", path.display());
+        }
+        Ok(())
+    }
+
     /// Its process, and how it ends. An error is a sentence for an administrator.
     pub fn start(&self, charter: &Charter, log: &Path) -> (Option<ProcessId>, JoinHandle<Result<(), String>>) {
         let spawned = self.spawn(charter, log);

@@ -18,10 +18,11 @@ use super::reports::{Batch, Reports};
 use super::site_scripts::{self, SiteScript};
 use crate::agent::Agent;
 use crate::agent::keeper::{Charter, NOTICE_PACE, Order, notice};
-use crate::agent::launcher::{Launch, Launcher, Refusal, Role};
+use crate::agent::launcher::{Launch, Refusal, Role};
+use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::machine::uptime_ms;
 use crate::agent::os::tree::Tree;
-use crate::agent::os::{cause, socket};
+use crate::agent::os::{activity, cause, socket};
 use crate::link::control::ToHead;
 use crate::link::work::{Assignment, Ending, Usage};
 use crate::model::GrantKey;
@@ -33,8 +34,6 @@ const RECORD_PATIENCE_MS: u64 = 3000;
 const LONGEST_KILL_PAUSE_MS: u64 = 1000;
 /// For the kernel to let go of a cgroup that lists no process.
 const REMOVAL_PATIENCE_MS: u64 = 5000;
-/// For processes to go on KILL, before the node counts as unfit.
-const KILL_PATIENCE_MS: u64 = 60_000;
 /// In a row and through the node's fault, before it counts as unfit.
 const MAX_FAILED_LAUNCHES: u32 = 3;
 const NEVER: u64 = u64::MAX;
@@ -232,10 +231,13 @@ impl Supervisor {
         let listener = socket::listen(&self.journal.socket())?;
         let mut channel = Channel::new(socket::connect(&self.journal.socket()).await?);
         let charter = self.journal.charter.clone();
-        let launcher =
-            Launcher::spawn(&["keeper", "job", &charter.allocation.job_id.to_string()], listener, Some(spool))?;
+        let launcher = self.agent.forker.borrow_mut().spawn(charter.allocation.job_id, listener, spool)?;
         (self.journal.state.keeper, self.keeper_seen, self.was_launched) = (Some(launcher.id), true, true);
         self.journal.save()?;
+        if self.agent.lookout.is_on() {
+            activity::give_lowest_priority(launcher.id);
+            cgroup.iter().for_each(Cgroup::give_way);
+        }
 
         let (account, node) = (charter.allocation.account.clone(), charter.node.clone());
         let launch =
@@ -255,7 +257,9 @@ impl Supervisor {
         while self.channel.is_some() && !self.keeper_is_stopping && uptime_ms() < patience {
             self.turn(patience).await;
         }
-        self.signal_tasks(&[Signal::TERM, Signal::CONT]).await;
+        if !self.keeper_left_nothing || !self.journal.state.terminals.is_empty() {
+            self.signal_tasks(&[Signal::TERM, Signal::CONT]).await;
+        }
         while self.channel.is_some() && uptime_ms() < self.journal.state.kill_at {
             self.turn(self.journal.state.kill_at).await;
         }
@@ -270,7 +274,7 @@ impl Supervisor {
     /// Until no process is left, however long the kernel takes.
     async fn kill(&mut self) {
         let keeper = self.journal.state.keeper;
-        let (mut pause, overdue_at) = (1, uptime_ms() + KILL_PATIENCE_MS);
+        let (mut pause, overdue_at) = (1, uptime_ms().saturating_add(self.agent.allocations.kill_patience_ms));
         // The keeper goes last: while it lives, no orphan can slip away.
         while self.signal_tasks(&[Signal::KILL]).await > 0 || keeper.is_some_and(|keeper| keeper.is_alive()) {
             keeper.inspect(|keeper| keeper.signal(Signal::KILL));
@@ -379,10 +383,24 @@ impl Supervisor {
                 (self.is_forgotten, self.head) = (true, None);
                 self.close(Ending::Asked, 0);
             }
-            Command::Admit(..) if self.journal.state.ending.is_some() => {}
+            Command::Admit(..) | Command::Step(..) if self.journal.state.ending.is_some() => {}
+            Command::Step(step, reply) => {
+                let allocation = &self.journal.charter.allocation;
+                let is_ready = self.channel.is_some() && self.journal.state.suspended_at.is_none();
+                if reply.send(is_ready).is_ok() && is_ready {
+                    self.order(&Order::Step {
+                        step,
+                        cores: allocation.limits.cores,
+                        devices: allocation.devices.clone(),
+                    });
+                }
+            }
             Command::Admit(terminal, reply) => {
                 self.journal.state.terminals.retain(|former| former.is_alive());
                 self.journal.state.terminals.push(terminal);
+                if self.agent.lookout.is_on() {
+                    activity::give_lowest_priority(terminal);
+                }
                 self.save();
                 let _ = reply.send((self.journal.charter.clone(), self.journal.state.cgroup.clone()));
             }

@@ -9,16 +9,6 @@ use crate::link::work::Host;
 use crate::model::batch::Batch;
 use crate::model::os_text;
 
-/// With Slurm's variables about, Open MPI and MPICH would start their processes through srun.
-const MPI_WITHOUT_SRUN: [(&str, &str); 6] = [
-    ("OMPI_MCA_ras", "^slurm"),
-    ("OMPI_MCA_plm", "^slurm"),
-    ("PRTE_MCA_ras", "^slurm"),
-    ("PRTE_MCA_plm", "^slurm"),
-    ("HYDRA_RMK", "user"),
-    ("HYDRA_LAUNCHER", "fork"),
-];
-
 /// In place of any that the submitter had, from the job in which they ran.
 pub fn set_variables(variables: &mut Variables, job: &Job, batch: &Batch, hosts: &[Host]) {
     let (node, allocation) = (job.charter.node.as_str(), &job.charter.allocation);
@@ -41,9 +31,6 @@ pub fn set_variables(variables: &mut Variables, job: &Job, batch: &Batch, hosts:
     variables.retain(|name, _| name == "SLURM_CONF" || !name.as_encoded_bytes().starts_with(b"SLURM_"));
     let given = batch.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     variables.extend(own.into_iter().chain(given).map(|(name, value)| (name.into(), os_text::decode(value))));
-    for (name, value) in MPI_WITHOUT_SRUN {
-        variables.entry(name.into()).or_insert(value.into());
-    }
 }
 
 /// Scripts name their scratch folders by `SLURM_JOB_ID`, so no two runs of an array may share it.

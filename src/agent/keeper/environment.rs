@@ -3,16 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
 
-use super::{Job, batch, hpc_pack, joined, program};
+use super::{Job, batch, hpc_pack, joined, last_login, mpi, program};
 use crate::agent::os::account::Account;
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
@@ -36,7 +39,7 @@ const EXPORT_TOOLS: &str = "for __nodehouse in module ml _module_raw conda mamba
 const CONDA_FUNCTION: &str = r#"() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"
 }"#;
 /// These describe the shell or the run that the environment was taken from. The rest of a run's are always set anew.
-const NOT_INHERITED: [&str; 5] = ["_", "OLDPWD", "SHLVL", "TERM", "NODEHOUSE_VALUE"];
+const NOT_INHERITED: [&str; 6] = ["_", "OLDPWD", "SHLVL", "TERM", "NODEHOUSE_VALUE", super::OUT_OF_MEMORY_VARIABLE];
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -49,20 +52,34 @@ pub struct Base {
 
 impl Base {
     pub(super) fn capture(job: &Job) -> Self {
-        Self::of(&job.account, job.charter.allocation.base_env.as_ref(), &job.charter.mark, &|| job.is_stopping())
+        let (account, mark, given) = (&job.account, &job.charter.mark, job.charter.allocation.base_env.as_ref());
+        let login = Login { account, mark, is_unwanted: &|| job.is_stopping() };
+        match job.last_login.as_ref().filter(|_| given.is_none()) {
+            Some(file) => {
+                Self::from_found(account, last_login::reuse_or(file, account, |traces| log_in(&login, traces)))
+            }
+            None => Self::of(account, given, mark, login.is_unwanted),
+        }
     }
 
     /// The login shell gets `mark`, and is given up once `is_unwanted`.
     pub fn of(account: &Account, given: Option<&Environment>, mark: &str, is_unwanted: &dyn Fn() -> bool) -> Self {
         let found = match given {
             Some(given) => Some(decoded(given).chain(identity(account)).collect()),
-            None => log_in(&Login { account, mark, is_unwanted }),
+            None => log_in(&Login { account, mark, is_unwanted }, false).map(|(variables, _)| variables),
         };
+        Self::from_found(account, found)
+    }
+
+    fn from_found(account: &Account, found: Option<Variables>) -> Self {
         let warning = found.is_none().then(|| {
             "your login files did not run to their end, so this starts without your login environment".to_owned()
         });
         let mut variables = found.unwrap_or_else(|| bare(account));
         variables.retain(|name, _| !NOT_INHERITED.iter().chain(&hpc_pack::OCCASIONAL).any(|dropped| name == dropped));
+        if variables.remove(OsStr::new("NODEHOUSE_NODES")).is_some() {
+            mpi::forget(&mut variables);
+        }
         if variables.contains_key(OsStr::new("CONDA_EXE")) {
             variables.entry("BASH_FUNC_conda%%".into()).or_insert(CONDA_FUNCTION.into());
         }
@@ -127,14 +144,29 @@ struct Login<'a> {
 
 /// First as an interactive shell, since that is where tools such as conda put their set-up. Login files
 /// that prompt or start another shell get a second try without, and bash stands in for a shell such as nologin.
-fn log_in(login: &Login) -> Option<Variables> {
+/// With `traces`, bash also gives the commands that it ran.
+fn log_in(login: &Login, traces: bool) -> Option<(Variables, Option<Vec<u8>>)> {
     let (own, bash) = (login.account.shell.as_path(), program::bash());
     let shells = [Some(own), (own.file_name() != bash.file_name() || !own.exists()).then_some(bash)];
     let mut tries = shells.into_iter().flatten().flat_map(|shell| [(shell, true), (shell, false)]);
-    tries.find_map(|(shell, is_interactive)| ask_shell(login, shell, is_interactive).ok().flatten())
+    tries.find_map(|(shell, is_interactive)| {
+        let trace = (traces && shell.ends_with("bash")).then(|| memfd_create("trace", MemfdFlags::CLOEXEC).ok());
+        let trace = trace.flatten().map(File::from);
+        let mut variables = ask_shell(login, shell, is_interactive, trace.as_ref()).ok()??;
+        variables.remove(OsStr::new(MARK_VARIABLE));
+        Some((variables, trace.and_then(whole_trace)))
+    })
 }
 
-fn ask_shell(login: &Login, shell: &Path, is_interactive: bool) -> io::Result<Option<Variables>> {
+/// None if the login files turned it off or sent it elsewhere, so that it lacks the shell's last command.
+fn whole_trace(file: File) -> Option<Vec<u8>> {
+    let mut trace = vec![0; (file.metadata().ok()?.len() as usize).min(MAX_LOGIN_BYTES)];
+    file.read_exact_at(&mut trace, 0).ok()?;
+    let last = format!("+ exec /usr/bin/env -0 {END}");
+    trace.split(|byte| *byte == b'\n').any(|line| line == last.as_bytes()).then_some(trace)
+}
+
+fn ask_shell(login: &Login, shell: &Path, is_interactive: bool, trace: Option<&File>) -> io::Result<Option<Variables>> {
     let Login { account, mark, is_unwanted } = *login;
     if is_unwanted() {
         return Ok(None);
@@ -144,11 +176,12 @@ fn ask_shell(login: &Login, shell: &Path, is_interactive: bool) -> io::Result<Op
     let (mut reader, writer) = io::pipe()?;
     let mut command = Command::new(shell);
     // A leading dash makes any shell a login shell; csh takes -l only on its own.
-    command.arg0(format!("-{name}")).args(is_interactive.then_some("-i"));
+    command.arg0(format!("-{name}")).args(is_interactive.then_some("-i")).args(trace.map(|_| "-x"));
     command.arg("-c").arg(format!("{exports} echo {BEGIN}; exec /usr/bin/env -0 {END}"));
     command.env_clear().envs(bare(account)).env("TERM", "dumb").env(MARK_VARIABLE, mark);
     command.current_dir(if account.home.join(".").is_dir() { &account.home } else { Path::new("/") });
-    command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
+    command.stdin(Stdio::null()).stdout(writer);
+    command.stderr(trace.map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
     let child = Child::spawn(command)?;
 
     let (began, mut said, mut chunk) = (Instant::now(), Vec::new(), [0; 16 << 10]);

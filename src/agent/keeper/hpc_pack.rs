@@ -5,15 +5,15 @@ use std::path::Path;
 
 use super::environment::Variables;
 use super::{Job, joined};
-use crate::link::work::{Grant, Host};
+use crate::agent::hardware::Hardware;
+use crate::link::work::{Devices, Grant, Host};
 use crate::model::os_text;
 use crate::model::spec::{Run, TaskSpec};
 
 /// HPC Pack's figure for no time limit.
 const UNLIMITED_SECONDS: u64 = i32::MAX as u64;
 /// Not every run has these, so a job that was submitted from another must not inherit them.
-pub const OCCASIONAL: [&str; 6] =
-    ["CCP_STDIN", "CCP_STDOUT", "CCP_STDERR", "CCP_TASK_PREV_EXITCODE", "CCP_GPUIDS", "CCP_MPI_HOSTFILE"];
+pub const OCCASIONAL: [&str; 4] = ["CCP_STDIN", "CCP_STDOUT", "CCP_STDERR", "CCP_TASK_PREV_EXITCODE"];
 
 /// Those that are the same for all runs of a grant.
 pub fn of_grant(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) -> Vec<(&'static str, String)> {
@@ -23,7 +23,7 @@ pub fn of_grant(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) -> Vec<(&'
     let seconds = spec.time_limit_seconds.or(allocation.time_left_ms.map(|ms| ms.div_ceil(1000)));
     let mut variables = vec![
         ("CCP_CLUSTER_NAME", allocation.cluster.clone()),
-        ("CCP_SCHEDULER", job.charter.head.clone()),
+        ("CCP_SCHEDULER", job.charter.network.head.0.clone()),
         ("CCP_JOBID", allocation.job_id.to_string()),
         ("CCP_JOBNAME", allocation.job_name.clone()),
         ("CCP_JOBTEMPLATE", if allocation.template.is_empty() { "Default" } else { &allocation.template }.into()),
@@ -33,18 +33,19 @@ pub fn of_grant(job: &Job, task: u32, spec: &TaskSpec, grant: &Grant) -> Vec<(&'
         ("CCP_NODES", nodes.clone()),
         ("CCP_NODES_CORES", nodes),
         ("CCP_NUMCPUS", hosts.iter().map(|host| host.cores).sum::<u32>().to_string()),
-        (
-            "CCP_COREIDS",
-            joined(job.charter.hardware.cpus_of(&grant.devices).as_ref().unwrap_or(&grant.devices.cores), " "),
-        ),
         ("CCP_RUNTIME", seconds.unwrap_or(UNLIMITED_SECONDS).min(UNLIMITED_SECONDS).to_string()),
         ("CCP_RETRY_COUNT", grant.retry.map_or(0, |(count, _)| count).to_string()),
         ("CCP_RERUNNABLE", truth(spec.rerunnable)),
         ("CCP_EXCLUSIVE", truth(spec.exclusive || allocation.is_exclusive)),
     ];
     variables.extend(grant.retry.and_then(|(_, code)| code).map(|code| ("CCP_TASK_PREV_EXITCODE", code.to_string())));
-    variables.extend((!grant.devices.gpus.is_empty()).then(|| ("CCP_GPUIDS", joined(&grant.devices.gpus, " "))));
     variables
+}
+
+/// One with no value must be unset.
+pub fn of_place(hardware: &Hardware, devices: &Devices) -> [(&'static str, Option<String>); 2] {
+    let cores = joined(hardware.cpus_of(devices).as_ref().unwrap_or(&devices.cores), " ");
+    [("CCP_COREIDS", Some(cores)), ("CCP_GPUIDS", (!devices.gpus.is_empty()).then(|| joined(&devices.gpus, " ")))]
 }
 
 pub fn of_run(run: &Run, subtask: u32, folder: &Path) -> impl Iterator<Item = (&'static str, OsString)> {

@@ -5,11 +5,14 @@ mod batch;
 pub(super) mod environment;
 mod files;
 mod hpc_pack;
+mod last_login;
+mod mpi;
 mod output;
 pub mod program;
 mod scratch;
 mod slot;
 mod spool;
+mod step;
 mod stopping;
 #[cfg(test)]
 mod tests;
@@ -31,6 +34,7 @@ use self::spool::Spool;
 pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
 use self::stopping::Reins;
 use super::hardware::Hardware;
+use super::network::Network;
 use super::os::account::Account;
 use super::os::cgroup::Cgroup;
 use super::os::process;
@@ -39,9 +43,12 @@ use crate::link::frame;
 use crate::link::work::{Allocation, Assignment, Devices, Host};
 use crate::model::GrantKey;
 use crate::model::command::Signal;
+use crate::model::step::Step;
 
 /// Of the orders, the notices and the spool. An agent must speak that of every keeper it may inherit.
 pub const VERSION: u32 = 1;
+/// In a run that spans nodes, a file to which `nodehouse rsh` adds each other node that ran out of memory.
+pub const OUT_OF_MEMORY_VARIABLE: &str = "NODEHOUSE_OUT_OF_MEMORY_FILE";
 /// How often orphans are collected.
 const TICK: Duration = Duration::from_millis(500);
 const LONGEST_TICK_WHILE_STOPPING: Duration = Duration::from_millis(50);
@@ -54,11 +61,13 @@ pub struct Charter {
     pub node: String,
     /// The agent's socket for the command line, as [`crate::model::os_text`].
     pub socket: String,
+    /// The file that keeps the account's last login environment, likewise. Only the agent's account can open it.
+    #[serde(default)]
+    pub last_login: String,
     /// Unique on this machine. It names the cgroup, and marks the tasks' environment.
     pub mark: String,
-    /// The host name by which the agent reached the head.
     #[serde(default)]
-    pub head: String,
+    pub network: Network,
     #[serde(default)]
     pub hardware: Hardware,
 }
@@ -73,7 +82,9 @@ impl Charter {
             ("NODEHOUSE_SOCKET", self.socket.clone()),
             (MARK_VARIABLE, self.mark.clone()),
         ];
-        own.into_iter().map(|(name, value)| (name, Some(value))).chain(self.hardware.gpu_variables(devices))
+        let address = ("NODEHOUSE_ADDRESS", self.network.address.map(|address| address.to_string()));
+        let own = own.into_iter().map(|(name, value)| (name, Some(value))).chain([address]);
+        own.chain(hpc_pack::of_place(&self.hardware, devices)).chain(self.hardware.gpu_variables(devices))
     }
 }
 
@@ -91,6 +102,12 @@ pub enum Order {
     Signal {
         grant: GrantKey,
         signal: Signal,
+    },
+    /// With all that the allocation has at this moment.
+    Step {
+        step: Box<Step>,
+        cores: u32,
+        devices: Devices,
     },
     /// The spool is free up to this offset.
     Committed(u64),
@@ -113,6 +130,7 @@ struct Job {
     charter: Charter,
     account: Account,
     spool: Spool,
+    last_login: Option<File>,
     base: OnceLock<Base>,
     cgroup: Option<Cgroup>,
     stopping: AtomicBool,
@@ -120,9 +138,19 @@ struct Job {
 }
 
 impl Job {
-    fn new(charter: Charter, account: Account, spool: File, cgroup: Option<Cgroup>) -> Arc<Self> {
+    fn new(
+        charter: Charter,
+        account: Account,
+        spool: File,
+        last_login: Option<File>,
+        cgroup: Option<Cgroup>,
+    ) -> Arc<Self> {
         let (base, stopping, running) = Default::default();
-        Arc::new(Self { charter, account, spool: Spool::new(spool), base, cgroup, stopping, running })
+        Arc::new(Self { charter, account, spool: Spool::new(spool), last_login, base, cgroup, stopping, running })
+    }
+
+    fn oom_kills(&self) -> u64 {
+        self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
     fn is_stopping(&self) -> bool {
@@ -133,6 +161,7 @@ impl Job {
 struct Keeper {
     job: Arc<Job>,
     slots: Vec<(GrantKey, Arc<Reins>, JoinHandle<()>)>,
+    steps: Vec<JoinHandle<()>>,
     last_grant: Option<GrantKey>,
     tick: Duration,
 }
@@ -142,12 +171,13 @@ pub fn serve(
     account: Account,
     listener: UnixListener,
     spool: File,
+    last_login: Option<File>,
     cgroup: Option<Cgroup>,
 ) -> io::Result<()> {
     process::adopt_orphans()?;
     // A slot that panicked would leave its grant open for ever, whereas a dead keeper is reported.
     std::panic::set_hook(Box::new(|_| std::process::abort()));
-    let mut keeper = Keeper::new(Job::new(charter, account, spool, cgroup));
+    let mut keeper = Keeper::new(Job::new(charter, account, spool, last_login, cgroup));
     let mut agent: Option<(UnixStream, Vec<u8>)> = None;
     while !keeper.is_done() {
         // A former agent's orders are read to their end before the next agent's, so grants stay in order.
@@ -180,12 +210,13 @@ fn joined(items: impl IntoIterator<Item = impl ToString>, between: &str) -> Stri
 
 impl Keeper {
     fn new(job: Arc<Job>) -> Self {
-        Self { job, slots: Vec::new(), last_grant: None, tick: TICK }
+        Self { job, slots: Vec::new(), steps: Vec::new(), last_grant: None, tick: TICK }
     }
 
     fn is_done(&mut self) -> bool {
         // Joining waits until the thread is gone, and with it its claim on any child.
         self.slots.extract_if(.., |(.., slot)| slot.is_finished()).for_each(|(.., slot)| drop(slot.join()));
+        self.steps.extract_if(.., |step| step.is_finished()).for_each(|step| drop(step.join()));
         let has_orphans = process::reap_orphans();
         if self.job.spool.is_abandoned() {
             self.job.stopping.store(true, SeqCst);
@@ -193,7 +224,7 @@ impl Keeper {
         if self.job.is_stopping() {
             self.tick = (self.tick * 2).min(LONGEST_TICK_WHILE_STOPPING);
         }
-        self.job.is_stopping() && self.slots.is_empty() && !has_orphans
+        self.job.is_stopping() && self.slots.is_empty() && self.steps.is_empty() && !has_orphans
     }
 
     /// Says whether the agent is still there.
@@ -219,6 +250,11 @@ impl Keeper {
                 self.reins(grant).into_iter().for_each(|it| it.withdraw(stop.clone(), Duration::from_millis(grace_ms)));
             }
             Order::Signal { grant, signal } => self.reins(grant).into_iter().for_each(|it| it.signal(signal)),
+            Order::Step { .. } if self.job.is_stopping() => {}
+            Order::Step { step, cores, devices } => {
+                let job = self.job.clone();
+                self.steps.extend(small_thread().spawn(move || drop(step::run(&job, &step, cores, &devices))));
+            }
             Order::Committed(offset) => self.job.spool.committed(offset),
             Order::Stop => {
                 self.job.stopping.store(true, SeqCst);

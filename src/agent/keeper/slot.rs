@@ -2,7 +2,6 @@
 
 use std::io::{self, PipeReader, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -15,11 +14,10 @@ use super::output::KeptOutput;
 use super::program::Program;
 use super::scratch::Scratch;
 use super::stopping::{Reins, Watch};
-use super::{Job, batch, hpc_pack};
+use super::{Job, OUT_OF_MEMORY_VARIABLE, batch, hpc_pack, mpi};
 use crate::agent::os::cause;
-use crate::agent::os::cgroup::Cgroup;
 use crate::agent::os::process::{Child, Exit};
-use crate::link::work::{Grant, Record};
+use crate::link::work::{Grant, Host, Record};
 use crate::model::attempt::Outcome;
 use crate::model::exit_codes::ExitCodes;
 use crate::model::sharing::Sharing;
@@ -36,11 +34,17 @@ struct Slot<'a> {
     task: u32,
     spec: &'a TaskSpec,
     variables: Variables,
-    /// With the files that its variables name.
-    program: Result<(Program, Vec<Scratch>), String>,
+    prepared: Result<Prepared, String>,
     sharing: Sharing,
     valid_exit_codes: ExitCodes,
     reins: &'a Reins,
+}
+
+/// What all runs of a grant need.
+struct Prepared {
+    program: Program,
+    out_of_memory: Option<Scratch>,
+    _host_files: [Option<Scratch>; 2],
 }
 
 /// A run that has started.
@@ -56,9 +60,9 @@ pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Gran
     let base = job.base.get_or_init(|| Base::capture(job));
     job.charter.hardware.pin(&grant.devices);
     let mut variables = base.for_grant(job, task, spec, grant);
-    let program = prepare(job, spec, grant, &mut variables);
+    let prepared = Prepared::new(job, spec, &grant.hosts, &mut variables);
     let valid_exit_codes = spec.valid_exit_codes.parse().unwrap_or_default();
-    let slot = Slot { job, base, grant: grant.key, task, spec, variables, program, sharing, valid_exit_codes, reins };
+    let slot = Slot { job, base, grant: grant.key, task, spec, variables, prepared, sharing, valid_exit_codes, reins };
     let (began, mut could_start) = (Instant::now(), true);
     for subtask in grant.subtasks.clone() {
         if job.is_stopping() {
@@ -76,17 +80,25 @@ pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Gran
     }
 }
 
-/// An error is a sentence for the user.
-fn prepare(
-    job: &Job,
-    spec: &TaskSpec,
-    grant: &Grant,
-    variables: &mut Variables,
-) -> Result<(Program, Vec<Scratch>), String> {
-    let node = &job.charter.node;
-    let hosts = Scratch::save("hostfile", hpc_pack::host_file(&grant.hosts, variables)?.as_bytes(), variables, node)?;
-    variables.insert("CCP_MPI_HOSTFILE".into(), hosts.0.clone().into());
-    Ok((Program::prepare(spec, variables, node)?, vec![hosts]))
+impl Prepared {
+    /// An error is a sentence for the user.
+    fn new(job: &Job, spec: &TaskSpec, hosts: &[Host], variables: &mut Variables) -> Result<Self, String> {
+        let (node, listed) = (&job.charter.node, hpc_pack::host_file(hosts, variables)?);
+        let save = |what, text: &str| Scratch::save(what, text.as_bytes(), variables, node);
+        let own_hosts = (listed.trim_end() != node).then(|| save("hostfile", &listed)).transpose()?;
+        let out_of_memory = (hosts.len() > 1).then(|| save("notes", "")).transpose()?;
+        let host_file = own_hosts.as_ref().map_or_else(|| job.charter.network.host_file(), |file| file.0.clone());
+        variables.insert("CCP_MPI_HOSTFILE".into(), host_file.into());
+        variables.extend(out_of_memory.iter().map(|file| (OUT_OF_MEMORY_VARIABLE.into(), file.0.clone().into())));
+        let _host_files = [own_hosts, mpi::prepare(job, spec, hosts, variables)?];
+        Ok(Self { program: Program::prepare(spec, variables, node)?, out_of_memory, _host_files })
+    }
+
+    /// Since it was last asked.
+    fn another_node_ran_out_of_memory(&self) -> bool {
+        let file = self.out_of_memory.as_ref().map(|file| &file.0);
+        file.is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0) && std::fs::write(file, "").is_ok())
+    }
 }
 
 /// For a grant that could get no thread: its first subtask fails, and the rest go back.
@@ -113,7 +125,7 @@ impl Slot<'_> {
     /// Returns the run's `Ended`.
     fn run(&self, subtask: u32) -> Record {
         let (job, grant) = (self.job, self.grant);
-        let oom_kills = self.oom_kills();
+        let oom_kills = job.oom_kills();
         let Process { child, kept, error_file, watch } = match self.start(subtask) {
             Ok(process) => process,
             Err(why) => return not_started(grant, subtask, &why),
@@ -137,28 +149,25 @@ impl Slot<'_> {
         };
         let outcome =
             passed_limit.map_or_else(|| self.outcome(&exit, oom_kills, was_alone && has_failed), Outcome::TimeLimit);
+        let was_short = self.prepared.as_ref().is_ok_and(Prepared::another_node_ran_out_of_memory);
+        let outcome = if was_short && has_failed && passed_limit.is_none() { Outcome::OutOfMemory } else { outcome };
         let Exit { cpu_ms, peak_memory_kb, .. } = exit;
         Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error }
-    }
-
-    fn oom_kills(&self) -> u64 {
-        self.job.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
     /// The kernel counts kills for the whole job. One is laid to a failed run that was killed itself,
     /// whose shell reports a killed child, or that had the job to itself.
     fn outcome(&self, exit: &Exit, oom_kills_before: u64, failed_alone: bool) -> Outcome {
-        let outcome =
-            exit.status.code().map_or_else(|| Outcome::Signaled(exit.status.signal().unwrap_or(0)), Outcome::Exited);
+        let outcome = exit.outcome();
         let is_suspect = outcome.exit_code() == Some(128 + libc::SIGKILL) || failed_alone;
-        if is_suspect && self.oom_kills() > oom_kills_before { Outcome::OutOfMemory } else { outcome }
+        if is_suspect && self.job.oom_kills() > oom_kills_before { Outcome::OutOfMemory } else { outcome }
     }
 
     /// An error is a sentence for the user.
     fn start(&self, subtask: u32) -> Result<Process, String> {
         let Job { charter, account, .. } = self.job;
         let node = &charter.node;
-        let (program, _) = self.program.as_ref().map_err(String::clone)?;
+        let program = &self.prepared.as_ref().map_err(String::clone)?.program;
         let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
         let folder = account.resolve(&account.home, &run.work_dir);
         // The dot makes this fail for a folder that cannot be entered, and for a file.

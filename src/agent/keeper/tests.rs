@@ -30,7 +30,7 @@ impl Bench {
         let charter = json!({"allocation": allocation, "node": "cn01", "socket": "", "mark": "test"});
         let account = Account { name: "user1".into(), home: home.path().into(), shell: "/bin/sh".into() };
         let spool = File::create(home.path().join("spool")).unwrap();
-        let mut keeper = Keeper::new(Job::new(serde_json::from_value(charter).unwrap(), account, spool, None));
+        let mut keeper = Keeper::new(Job::new(serde_json::from_value(charter).unwrap(), account, spool, None, None));
         let (devices, hosts) = Default::default();
         let grant = Grant { key: GRANT, subtasks: 1..3, window_ms: u64::MAX, devices, hosts, retry: None };
         let (spec, sharing) = (serde_json::from_value(task).unwrap(), Sharing { stdout: false, stderr: false });

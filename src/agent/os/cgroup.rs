@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -155,6 +156,13 @@ impl Cgroup {
         with_swap()
     }
 
+    /// Makes it give way to all else that wants the CPU. A process's own priority counts only within its group.
+    pub fn give_way(&self) {
+        let top = self.cpu.parent().filter(|parent| self.unified && parent.ends_with(TOP_GROUP));
+        let (file, least) = if self.unified { ("cpu.weight", 1) } else { ("cpu.shares", 2) };
+        top.into_iter().chain([&*self.cpu]).for_each(|group| _ = write(group, file, least));
+    }
+
     /// Before the final kill, so that no process escapes it by forking.
     pub fn forbid_new_processes(&self) {
         let _ = self.pids.as_ref().map(|pids| write(pids, "pids.max", 0));
@@ -213,7 +221,9 @@ fn hand_down(group: &Path) -> Result<(), String> {
 
 /// Innermost first. A job of the agent's own account can make subgroups, as container runtimes do.
 fn with_subgroups(group: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    // A folder has two links, and one for each folder in it.
+    let is_leaf = group.metadata().is_ok_and(|folder| folder.nlink() == 2);
+    let entries = (!is_leaf).then(|| fs::read_dir(group)).into_iter().flatten().flatten().flatten();
     let subgroups = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     subgroups.flat_map(|entry| with_subgroups(&entry.path())).chain([group.to_owned()]).collect()
 }

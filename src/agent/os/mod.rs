@@ -1,9 +1,12 @@
 //! What only Linux has: accounts, cgroups, /proc, and the finer points of processes and sockets.
 
 pub mod account;
+pub mod activity;
 pub mod cgroup;
 pub mod cpus;
 mod devices;
+pub mod forker;
+pub mod interfaces;
 pub mod machine;
 pub mod meter;
 pub mod mounts;

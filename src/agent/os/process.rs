@@ -9,6 +9,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Resource, Signal};
 
+use crate::model::attempt::Outcome;
+
 /// The open files that an agent, and all that it starts, may have.
 const OPEN_FILES: u64 = 65_536;
 /// How often a child is looked at on a kernel without pidfds.
@@ -89,6 +91,12 @@ pub struct Exit {
     pub peak_memory_kb: u64,
 }
 
+impl Exit {
+    pub fn outcome(&self) -> Outcome {
+        self.status.code().map_or_else(|| Outcome::Signaled(self.status.signal().unwrap_or(0)), Outcome::Exited)
+    }
+}
+
 /// A child that leads a process group of its own. The thread that made it must wait for it.
 pub struct Child {
     pid: Pid,
@@ -106,6 +114,11 @@ impl Child {
         self.pid
     }
 
+    /// It can be read once the child has ended. An old kernel has none.
+    pub fn end(&self) -> Option<BorrowedFd<'_>> {
+        self.ended.as_ref().map(AsFd::as_fd)
+    }
+
     pub fn signal_group(&self, signal: Signal) {
         let _ = process::kill_process_group(self.pid, signal);
     }
@@ -113,7 +126,7 @@ impl Child {
     /// Waits until the child has ended or `output` can be read, and says whether it can.
     pub fn wait_for_output(&self, output: Option<&PipeReader>, patience: Option<Duration>) -> bool {
         let patience = if self.ended.is_some() { patience } else { Some(BLIND_WAIT) };
-        wait_readable(output.map(AsFd::as_fd), self.ended.as_ref().map(AsFd::as_fd), patience)
+        wait_readable(output.map(AsFd::as_fd), self.end(), patience)
     }
 
     pub fn try_wait(&self) -> Option<Exit> {

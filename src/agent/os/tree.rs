@@ -84,6 +84,15 @@ pub fn families_titled(beginning: &str) -> Vec<(String, Usage)> {
     all.iter().filter_map(family).collect()
 }
 
+/// Whether the session on a terminal, which is named by its device number, began inside a job.
+pub fn is_a_jobs_terminal(device: u64) -> bool {
+    let is_marked = |it: &Status| {
+        let (environment, mark) = (fs::read(format!("/proc/{}/environ", it.id.pid)), format!("{MARK_VARIABLE}="));
+        environment.unwrap_or_default().split(|byte| *byte == 0).any(|entry| entry.starts_with(mark.as_bytes()))
+    };
+    Status::recent().iter().any(|it| it.terminal == device && it.session == it.id.pid && is_marked(it))
+}
+
 fn send(pid: i32, signal: Signal) {
     if let Some(pid) = Pid::from_raw(pid) {
         let _ = kill_process(pid, signal);
@@ -96,6 +105,7 @@ struct Status {
     parent: i32,
     group: i32,
     session: i32,
+    terminal: u64,
     ended: bool,
     /// With that of the children it has waited for.
     cpu_ms: u64,
@@ -116,6 +126,7 @@ impl Status {
             parent: field(4)? as i32,
             group: field(5)? as i32,
             session: field(6)? as i32,
+            terminal: field(7).unwrap_or(0),
             // A process whose first thread has ended looks like a zombie while the others run on.
             ended: matches!(fields[0], "Z" | "X") && field(20)? <= 1,
             cpu_ms: (14..=17).filter_map(field).sum::<u64>() * TICK_MS,
@@ -253,7 +264,7 @@ mod tests {
         fn no_name_of_a_process_changes_what_is_read_of_it(name in "[() Z1\n]{0,15}") {
             let line = format!("7 ({name}) S 5 7 3 0 -1 0 0 0 0 0 1 2 3 4 20 0 1 0 900 1000 25 0\n");
             let id = ProcessId { pid: 7, started: 900 };
-            let expected = Status { id, parent: 5, group: 7, session: 3, ended: false, cpu_ms: 100, resident_pages: 25 };
+            let expected = Status { id, parent: 5, group: 7, session: 3, terminal: 0, ended: false, cpu_ms: 100, resident_pages: 25 };
             prop_assert_eq!(Status::parse(7, &line), Some(expected));
         }
     }

@@ -14,6 +14,7 @@ use super::allocation::Allocation;
 use super::job::{ActiveJob, Stop};
 use super::nodes::Member;
 use super::standing::Orders;
+use super::workstations::Templates;
 use crate::hub::Link;
 use crate::link::control::ToAgent;
 use crate::model::cluster::ClusterStatus;
@@ -104,6 +105,7 @@ pub struct Cluster {
     pub forecast_jobs: Vec<JobKey>,
     pub has_forecast_aged: bool,
     pub last_job_id: i64,
+    pub templates: Templates,
     pub batch: Batch,
     /// New readings, which are not worth a commit each.
     pub measured: Touched,
@@ -133,6 +135,7 @@ impl Cluster {
             forecast_jobs: Vec::new(),
             has_forecast_aged: true,
             last_job_id: store.last_job_id(&name).await?,
+            templates: Templates::default(),
             batch: Batch::default(),
             measured: Touched::default(),
             is_mass_silence: false,
@@ -152,6 +155,7 @@ impl Cluster {
             cluster.refresh_awaited(key).await?;
             cluster.forecast_jobs.extend(cluster.jobs[&key].job.facts.position.map(|_| key));
         }
+        cluster.tend_workstations().await?;
         Ok(cluster)
     }
 

@@ -43,7 +43,6 @@ impl Cluster {
     }
 
     /// Stops all work on a node, and queues again what is rerunnable. `why` is a sentence.
-    #[allow(dead_code)]
     pub fn hand_back(&mut self, node: NodeKey, why: &str) {
         for key in self.members[&node].allocations.clone() {
             let (allocation, job, changes) = self.work(key);

@@ -22,6 +22,7 @@ mod telling;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod workstations;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -206,6 +207,7 @@ async fn serve(
             Some(event) = events.recv() => cluster.hear(event),
             _ = ticks.tick() => {
                 cluster.tick();
+                cluster.tend_workstations().await?;
                 forecast = forecast.or_else(|| cluster.begin_forecast());
             }
             Some(outlook) = OptionFuture::from(forecast.as_mut()) => {

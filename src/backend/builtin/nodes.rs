@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::cluster::Cluster;
 use super::records::Fate;
 use super::telling::Told;
+use super::workstations::Station;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
@@ -23,6 +24,7 @@ pub struct Member {
     pub node: Node,
     pub link: Option<Link>,
     pub boot_id: String,
+    pub station: Station,
     pub allocations: BTreeSet<AllocationKey>,
     /// Counted in ticks, so that the time when the head was not serving is left out.
     silence: Duration,
@@ -32,6 +34,7 @@ impl Member {
     fn offer(&self) -> Option<Offer> {
         let Node { state, health, roles, groups, facts, .. } = &self.node;
         let availability = match (state, health, &self.link) {
+            _ if !self.station.is_open() => Availability::Closed,
             (NodeState::Online, Health::Ok, Some(_)) => Availability::Ready,
             (NodeState::Online, Health::Ok, None) => Availability::Reconnecting,
             _ => Availability::Closed,
@@ -47,15 +50,15 @@ impl Member {
                 only_account: facts.only_account.clone(),
             },
             availability,
-            until: None,
+            until: self.station.until().map(Timestamp::as_millisecond),
         })
     }
 }
 
 impl Cluster {
     pub fn add_member(&mut self, node: Node) {
-        let (key, (link, boot_id, allocations, silence)) = (node.key, Default::default());
-        let member = self.members.entry(key).or_insert(Member { node, link, boot_id, allocations, silence });
+        let (key, (link, boot_id, station, allocations, silence)) = (node.key, Default::default());
+        let member = self.members.entry(key).or_insert(Member { node, link, boot_id, station, allocations, silence });
         self.planner.set_offer(key, member.offer());
     }
 
@@ -96,15 +99,18 @@ impl Cluster {
                 self.end_allocation(held, &Fate::Lost(format!("{name} restarted.")));
             }
         }
+        let idle_rule = self.member(key).station.greet();
         let member = &self.members[&key];
         let welcome = Welcome {
             epoch: self.site.store.epoch(),
             name,
             approved: member.node.state != NodeState::Unapproved,
+            idle_rule,
             heartbeat_ms: self.site.heartbeat().as_millis() as u64,
             allocations: member.allocations.iter().map(|key| (*key, self.allocations[key].offset)).collect(),
         };
         self.tell(key, ToAgent::Welcome(welcome));
+        self.tend_workstation(key);
         self.update_node(key);
     }
 
@@ -125,6 +131,7 @@ impl Cluster {
             }
             ToHead::Report { allocation, from, to, records } => self.take_report(key, allocation, from, to, records),
             ToHead::Closed { allocation, ending, usage } => self.take_ending(key, allocation, ending, usage),
+            ToHead::Desk(desk) => self.take_desk(key, &desk),
             // The hub deals with these.
             ToHead::Hello(_) | ToHead::Unfit { .. } | ToHead::Log(_) | ToHead::LocalCall { .. } => {}
         }
@@ -198,6 +205,7 @@ impl Cluster {
         if let NodeCommand::ForceOffline { .. } = command {
             self.evict(key, "was forced offline");
         }
+        self.tend_workstation(key);
         self.update_node(key);
         Ok(())
     }

@@ -100,6 +100,7 @@ fn node(cluster: &str, [name, _, states, cpus, memory, held, free, load, gres, g
         },
         cores_in_use,
         memory_in_use_mb: number(held).unwrap_or(0),
+        unavailable_reason: String::new(),
         joined_at: Timestamp::now(),
         seen_at: Timestamp::now(),
     }
@@ -244,7 +245,14 @@ impl Nodes {
                 };
                 let saved = self.save(vec![node], Changes::default()).await;
                 let (epoch, heartbeat_ms) = (self.store.epoch(), self.heartbeat().as_millis() as u64);
-                link.send(ToAgent::Welcome(Welcome { epoch, name, approved, heartbeat_ms, allocations: Vec::new() }));
+                link.send(ToAgent::Welcome(Welcome {
+                    epoch,
+                    name,
+                    approved,
+                    heartbeat_ms,
+                    idle_rule: None,
+                    allocations: Vec::new(),
+                }));
                 if is_compute {
                     link.send(ToAgent::Watch { title: super::job::STEP_TITLE.into() });
                 }

@@ -68,7 +68,7 @@ impl Api {
         Ok(Self { http: http.build()?, base, place: url, _socket: None })
     }
 
-    fn through_agent(socket: &Path) -> Result<Self> {
+    pub fn through_agent(socket: &Path) -> Result<Self> {
         let place = format!("the agent at {}", socket.display());
         let short = ShortPath::new(socket).ok().filter(|_| socket.exists()).with_context(|| {
             let looked = format!("No `nodehouse up` of yours runs here, and there is no agent at {}", socket.display());
@@ -147,7 +147,8 @@ impl Api {
             (None, _) => format!("{} answered {status}, and not as Nodehouse does", self.place),
         };
         let may_pass = [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT];
-        Err(if may_pass.contains(&status) { Away(message).into() } else { anyhow!(message) })
+        let may_pass = may_pass.contains(&status) || status == StatusCode::TOO_MANY_REQUESTS;
+        Err(if may_pass { Away(message).into() } else { anyhow!(message) })
     }
 
     pub fn explain(&self, error: reqwest::Error) -> anyhow::Error {

@@ -17,6 +17,7 @@ mod node;
 mod notice;
 mod output;
 mod report;
+mod rsh;
 mod rules;
 mod screen;
 mod settings;
@@ -40,6 +41,8 @@ pub enum Command {
     Job(InCluster<job::Command>),
     /// Look at a job's tasks and their runs, and add some
     Task(InCluster<task::Command>),
+    /// Inside a job, run a program on another of its nodes
+    Rsh(rsh::Options),
     /// List, add and operate nodes
     Node(InCluster<node::Command>),
     /// Show what was used, and metrics over time
@@ -135,6 +138,7 @@ pub fn run(command: Command) -> Result<()> {
             }
             Command::Job(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Rsh(options) => rsh::run(options).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Clusrun(it) => {

@@ -240,7 +240,7 @@ pub(super) fn warn(answer: &Value) {
     }
 }
 
-fn own_environment() -> Environment {
+pub(super) fn own_environment() -> Environment {
     let variables = std::env::vars_os().map(|(name, value)| (os_text::encode(name), os_text::encode(value)));
     variables.filter(|(name, _)| !NOT_CARRIED.contains(&name.as_str())).collect()
 }

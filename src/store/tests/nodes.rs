@@ -34,6 +34,7 @@ pub fn node(name: &str) -> Node {
         reading: Reading::default(),
         cores_in_use: 0,
         memory_in_use_mb: 0,
+        unavailable_reason: String::new(),
         joined_at: at(1),
         seen_at: at(2),
     }

@@ -1,6 +1,7 @@
 //! A job's tasks, and their runs.
 
 use axum::extract::State;
+use http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -10,6 +11,7 @@ use super::jobs::JobPath;
 use super::{Reply, whole};
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{Task, Tile};
+use crate::model::step::Step;
 use crate::model::{Page, Paging};
 use crate::service::Caller;
 use crate::web::Portal;
@@ -21,6 +23,7 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(get_task))
         .routes(routes!(list_attempts))
         .routes(routes!(get_task_map))
+        .routes(routes!(start_step))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -75,4 +78,18 @@ async fn list_attempts(
     responses((status = OK, body = Page<Tile>)))]
 async fn get_task_map(State(portal): State<Portal>, caller: Caller, Path(at): Path<TaskPath>) -> Reply<Page<Tile>> {
     portal.service.sweep_map(&caller, &at.cluster, at.id, at.task).await.map(whole)
+}
+
+/// Run a program inside a job of yours, on one of its nodes
+///
+/// This is for `nodehouse rsh`. The node connects to `call_back`, and the program starts when the caller answers there.
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/steps", tag = "tasks", params(JobPath),
+    request_body = Step, responses((status = NO_CONTENT)))]
+async fn start_step(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Path(at): Path<JobPath>,
+    Json(step): Json<Step>,
+) -> crate::service::Result<StatusCode> {
+    portal.service.start_step(&caller, &at.cluster, at.id, step).await.map(|()| StatusCode::NO_CONTENT)
 }

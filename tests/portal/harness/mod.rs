@@ -50,6 +50,11 @@ pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
 
+/// For a test that this machine cannot run. It goes past the capture of output, so that it is seen.
+pub fn not_checked(what: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("NOT CHECKED: {what}\n").as_bytes()).unwrap();
+}
+
 /// The OS account that runs the tests.
 pub fn me() -> String {
     nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().expect("this uid has no account").name

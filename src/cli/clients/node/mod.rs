@@ -3,6 +3,7 @@
 mod import;
 mod selection;
 mod templates;
+mod workstation;
 
 use std::collections::BTreeMap;
 
@@ -290,6 +291,7 @@ fn details(node: Node) -> Vec<(&'static str, String)> {
         ("Node", format!("{} of {}", node.name, node.cluster)),
         ("State", node.state.to_string()),
         ("Reason", node.reason),
+        ("Not available", node.unavailable_reason),
         ("Under way", text(node.operation.map(|it| format!("{}, asked for by {}", it.kind, it.by)))),
         ("Health", node.health.to_string()),
         ("Roles", joined(&node.roles)),
@@ -327,7 +329,7 @@ impl Row for Node {
             format!("{:.2}", self.reading.load),
             joined(&self.roles),
             joined(&self.groups),
-            self.reason,
+            if self.reason.is_empty() { self.unavailable_reason } else { self.reason },
         ]
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::workstation::{self, WorkstationChange};
 use crate::cli::clients::screen::{Row, joined, read, text};
 use crate::cli::clients::{EVERYTHING, Session};
 use crate::model::node::NodeRole;
@@ -54,6 +55,8 @@ pub struct TemplateChange {
     /// Whom the scripts run as [default: root]
     #[arg(long, value_name = "NAME")]
     account: Option<String>,
+    #[command(flatten)]
+    workstation: WorkstationChange,
 }
 
 impl TemplateCommand {
@@ -97,6 +100,7 @@ impl TemplateChange {
                 .health_check_time_limit
                 .unwrap_or(old.health_check_time_limit_seconds),
             account: self.account.unwrap_or(old.account),
+            workstation: self.workstation.applied_to(old.workstation),
         })
     }
 }
@@ -110,6 +114,7 @@ fn details(it: NodeTemplate) -> Vec<(&'static str, String)> {
         ("Roles", joined(&it.roles)),
         ("Groups", joined(&it.groups)),
         ("Naming series", it.naming_series),
+        ("Workstations", text(it.workstation.map(workstation::describe))),
         ("Scripts run as", it.account),
         ("Time limits", format!("{provisioning} for provisioning, {check} for the health check")),
         ("Provisioning script", it.provisioning_script),

@@ -5,6 +5,7 @@ mod clusrun;
 mod groups;
 mod import;
 mod templates;
+mod workstation;
 
 use askama::Template;
 use askama_web::WebTemplate;

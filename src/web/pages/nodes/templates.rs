@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::response::Redirect;
 use axum::routing::{get, post};
 
+use super::workstation;
 use crate::model::node::NodeRole;
 use crate::model::node_template::NodeTemplate;
 use crate::model::units;
@@ -94,5 +95,6 @@ fn read(fields: &Fields, name: String, old: NodeTemplate) -> Result<NodeTemplate
         health_check: fields.exact("health_check").into(),
         health_check_time_limit_seconds: limit("health_check_time_limit_seconds", old.health_check_time_limit_seconds)?,
         account: fields.optional("account", |name| Ok(name.into()))?.unwrap_or(old.account),
+        workstation: workstation::read(fields)?,
     })
 }
