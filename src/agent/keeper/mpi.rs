@@ -14,7 +14,8 @@ use crate::model::spec::TaskSpec;
 /// The run has been pinned, and Open MPI would bind its ranks as if it had the whole machine.
 const UNBOUND: [&str; 2] = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
 const SLOTS: [&str; 2] = ["OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots"];
-const HOST_FILE: [&str; 3] = ["HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
+const HYDRA_HOST_FILE: &str = "HYDRA_HOST_FILE";
+const HOST_FILE: [&str; 2] = ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
 const LAUNCHER: [&str; 3] = ["HYDRA_LAUNCHER_EXEC", "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"];
 const NETWORK: [&str; 3] = ["OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include", "PRTE_MCA_prte_if_include"];
 /// With Slurm's variables about, they would start their processes through srun.
@@ -49,35 +50,43 @@ const CONTROL_INTERFACE: &str = "HYDRA_IFACE";
 /// For the environment of a job that was submitted from another.
 pub fn forget(variables: &mut Variables) {
     let fixed = WITHOUT_SRUN.into_iter().chain(ACROSS_NODES).map(|(name, _)| name);
-    let names =
-        [&UNBOUND[..], &SLOTS, &HOST_FILE, &LAUNCHER, &NETWORK, &INTERFACE, &[DEVICES, CONTROL_INTERFACE]].concat();
+    let names = [
+        &UNBOUND[..],
+        &SLOTS,
+        &HOST_FILE,
+        &LAUNCHER,
+        &NETWORK,
+        &INTERFACE,
+        &[HYDRA_HOST_FILE, DEVICES, CONTROL_INTERFACE],
+    ]
+    .concat();
     names.into_iter().chain(fixed).for_each(|name| drop(variables.remove(OsStr::new(name))));
 }
 
-/// Returns the host file, if one is needed. An error is a sentence for the user.
-pub fn prepare(
-    job: &Job,
-    spec: &TaskSpec,
-    hosts: &[Host],
-    variables: &mut Variables,
-) -> Result<Option<Scratch>, String> {
+/// Returns the host files that are needed. An error is a sentence for the user.
+pub fn prepare(job: &Job, spec: &TaskSpec, hosts: &[Host], variables: &mut Variables) -> Result<Vec<Scratch>, String> {
     let (node, network) = (&job.charter.node, &job.charter.network);
     // A rank for each core, unless the run is several units whose size was stated.
     let is_by_unit = (spec.cores.is_some() || spec.gpus.is_some()) && hosts.iter().map(|it| it.units).sum::<u32>() > 1;
     let ranks = |host: &Host| if is_by_unit { host.units } else { host.cores };
     let mut defaults: Vec<(&str, OsString)> = UNBOUND.map(|name| (name, "none".into())).into();
-    let mut file = None;
+    let mut files = Vec::new();
+    let mut save = |lines: String| {
+        let file = Scratch::save("hostfile", lines.as_bytes(), variables, node)?;
+        let path = OsString::from(&file.0);
+        files.push(file);
+        Ok::<_, String>(path)
+    };
     if let [host] = hosts {
         defaults.extend(SLOTS.map(|name| (name, ranks(host).to_string().into())));
         if ranks(host) > 1 {
-            let saved = Scratch::save("hostfile", format!("localhost:{}\n", ranks(host)).as_bytes(), variables, node)?;
-            defaults.push((HOST_FILE[0], file.insert(saved).0.clone().into()));
+            defaults.push((HYDRA_HOST_FILE, save(format!("localhost:{}\n", ranks(host)))?));
         }
     } else {
-        // A line for each rank is the one form that both read.
-        let lines: String = hosts.iter().map(|host| format!("{}\n", host.name).repeat(ranks(host) as usize)).collect();
-        let path = &file.insert(Scratch::save("hostfile", lines.as_bytes(), variables, node)?).0;
-        defaults.extend(HOST_FILE.map(|name| (name, path.into())));
+        let lines = |between| hosts.iter().map(|host| format!("{}{between}{}\n", host.name, ranks(host))).collect();
+        let path = save(lines(" slots="))?;
+        defaults.extend(HOST_FILE.map(|name| (name, path.clone())));
+        defaults.push((HYDRA_HOST_FILE, save(lines(":"))?));
         defaults.extend(LAUNCHER.map(|name| (name, network.rsh().into())));
         defaults.extend(ACROSS_NODES.map(|(name, value)| (name, value.into())));
         if network.address.is_some_and(|address| address.is_ipv4() && !address.is_loopback()) {
@@ -95,7 +104,7 @@ pub fn prepare(
     for (name, value) in defaults {
         variables.entry(name.into()).or_insert(value);
     }
-    Ok(file)
+    Ok(files)
 }
 
 /// For a step: those that still name the caller's interface name this node's instead.

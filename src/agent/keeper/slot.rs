@@ -44,7 +44,7 @@ struct Slot<'a> {
 struct Prepared {
     program: Program,
     out_of_memory: Option<Scratch>,
-    _host_files: [Option<Scratch>; 2],
+    _host_files: Vec<Scratch>,
 }
 
 /// A run that has started.
@@ -90,7 +90,7 @@ impl Prepared {
         let host_file = own_hosts.as_ref().map_or_else(|| job.charter.network.host_file(), |file| file.0.clone());
         variables.insert("CCP_MPI_HOSTFILE".into(), host_file.into());
         variables.extend(out_of_memory.iter().map(|file| (OUT_OF_MEMORY_VARIABLE.into(), file.0.clone().into())));
-        let _host_files = [own_hosts, mpi::prepare(job, spec, hosts, variables)?];
+        let _host_files = mpi::prepare(job, spec, hosts, variables)?.into_iter().chain(own_hosts).collect();
         Ok(Self { program: Program::prepare(spec, variables, node)?, out_of_memory, _host_files })
     }
 
