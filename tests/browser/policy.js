@@ -15,7 +15,6 @@ await browse(async (_, open) => {
   });
   const api = async (path, data) => (await page.request.fetch(`/api/v1/clusters/default${path}`, { method: data ? 'POST' : 'GET', data })).json();
   await page.goto(given.link);
-  await page.getByRole('button').click();
   await press(page, 'Policy');
 
   const policy = page.locator('#policy');
