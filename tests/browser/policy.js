@@ -7,7 +7,7 @@ await browse(async (_, open) => {
   const page = await open({ timezoneId: 'Asia/Seoul' });
   const rule = page.locator('#rule');
   const fill = async (within, typed) => {
-    for (const [label, text] of Object.entries(typed)) await within.getByLabel(label, { exact: true }).fill(text);
+    for (const [label, text] of Object.entries(typed)) await within.getByLabel(label, { exact: true }).and(page.locator('input')).fill(text);
   };
   const refused = (within, button, text) => excusing(/status of 422/, async () => {
     await press(within, button);
@@ -77,7 +77,7 @@ await browse(async (_, open) => {
   await press(page, 'Delete spare');
   await press(page.getByRole('dialog'), 'Delete');
   await page.getByText('Budget spent').waitFor({ state: 'detached' });
-  await api('/jobs', { name: 'of-another', script: 'sleep 1', project: '날개' });
+  await api('/jobs', { name: 'of-another', script: 'sleep 1', time_limit_seconds: 600, project: '날개' });
 
   const lead = await open();
   await signIn(lead, 'user1', given.password);

@@ -17,8 +17,10 @@ await browse(async (_, open) => {
   await signIn(page, 'user1', given.password);
 
   await page.goto(`/jobs/new?work_dir=${given.folder}&command=true`);
-  await see(page.locator('#forecast'), 'It would start at once.');
+  // With no time limit, it could run into the reservation.
+  await see(page.locator('#forecast'), 'It would wait');
   await field('Job template').selectOption('short runs');
+  await see(page.locator('#forecast'), 'It would start at once.');
   await see(page.locator('#preview'), '10 min');
   await check(page, 'new-job-simple');
 
@@ -66,7 +68,7 @@ await browse(async (_, open) => {
   await see(state, 'Finished');
   const earlier = Number(jobId());
 
-  const service = await api('/jobs', { name: 'server', max_units: 2, tasks: [{ kind: 'service', command: 'sleep 600' }, { kind: 'node_prep', command: 'true' }] });
+  const service = await api('/jobs', { name: 'server', max_units: 2, time_limit_seconds: 600, tasks: [{ kind: 'service', command: 'sleep 600' }, { kind: 'node_prep', command: 'true' }] });
   await page.goto(`/clusters/default/jobs/${service.id}`);
   await see(state, 'Running');
   await api(`/jobs/${service.id}`, { progress: 40, progress_message: 'meshing' }, 'PATCH');
