@@ -91,7 +91,7 @@ impl Service {
 
     pub async fn change_job(&self, caller: &Caller, cluster: &str, id: i64, mut change: JobChange) -> Result<Job> {
         let job = self.amendable(caller, Action::ChangeJob, cluster, id).await?;
-        change.name = change.name.map(|name| name.trim().into());
+        change.name = change.name.map(|name| name.trim().to_owned()).filter(|name| *name != job.name);
         let JobChange { name, priority, run_until_canceled, progress, progress_message, .. } = &change;
         if name.as_deref() == Some("") {
             return Err(Invalid::new("name", "A job needs a name.").into());
