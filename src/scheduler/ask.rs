@@ -169,12 +169,8 @@ impl Ask {
 
     /// As many of these units on one node as are of use.
     pub fn rounded(&self, units: u32) -> u32 {
-        match self.shape.per_node {
-            _ if self.terms.is_single_node && units < self.least => 0,
-            Some(each) if units < each => 0,
-            Some(each) => each,
-            None => units,
-        }
+        let units = self.shape.per_node.map_or(units, |each| if units < each { 0 } else { each });
+        if self.terms.is_single_node && units < self.least { 0 } else { units }
     }
 
     /// The part of `room` for units that fit into it, as far as may be out of `preferred`.

@@ -64,7 +64,7 @@ await browse(async (page, open) => {
   await check(page, 'slurm-waiting');
   await page.goto('/jobs/new?command=hostname');
   await press(page, 'On small');
-  await page.getByLabel('Priority').waitFor();
+  await page.getByLabel('Priority', { exact: true }).waitFor();
   await press(page, 'Submit');
   await see(page.locator('#state'), 'Finished');
 

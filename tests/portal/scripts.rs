@@ -86,7 +86,7 @@ async fn a_refusal_points_at_the_line_and_a_copy_obeys_a_changed_header() {
     let portal = Portal::up().cores(2).start().await;
     let cases = [
         ("-t 5\n-p big", "Line 3, --partition: No compute node is in the group big."),
-        ("-n 2\n-c 2", "Line 2, --ntasks and line 3, --cpus-per-task: One run asks for 4 cores"),
+        ("-n 2\n-c 2", "Line 2, --ntasks: It needs 2 units at once"),
         ("--gres=fpga:1", "Line 2, --gres: the built-in scheduler takes only GPUs"),
     ];
     for (options, detail) in cases {

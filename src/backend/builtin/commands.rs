@@ -30,6 +30,10 @@ impl Cluster {
                 self.answer(answer, verdict, Some(audit));
             }
             Command::Node(node, command, audit, answer) => {
+                // A node that joins is in the store before the word of it is here.
+                if !self.members.contains_key(&node) && !self.batch.changes.removed_nodes.contains(&node) {
+                    self.site.store.node_by_key(node).await?.into_iter().for_each(|node| self.add_member(node));
+                }
                 let verdict = self.command_node(node, command);
                 self.answer(answer, verdict, Some(audit));
             }

@@ -194,7 +194,10 @@ impl Cluster {
         let deeds = [
             name.as_ref().map(|name| format!("renamed the job to {name}")),
             priority.map(|priority| format!("set the priority to {priority}")),
-            hold_until.map(|time| format!("held the job until {}", time.strftime("%Y-%m-%d %H:%M:%S UTC"))),
+            hold_until.map(|time| match time > Timestamp::now() {
+                true => format!("held the job until {}", time.strftime("%Y-%m-%d %H:%M:%S UTC")),
+                false => "let the job start at any time".into(),
+            }),
             run_until_canceled.map(|is_on| {
                 format!("let the job {}", if is_on { "run until it is canceled" } else { "end with its tasks" })
             }),

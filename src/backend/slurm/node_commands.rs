@@ -33,8 +33,9 @@ impl Slurm {
         command: NodeCommand,
     ) -> Vec<Result<(), Error>> {
         let (mut verdicts, mut calls) = (vec![Ok(()); orders.len()], BTreeMap::<_, Vec<_>>::new());
-        let nodes = self.nodes.lock().await;
+        let mut nodes = self.nodes.lock().await;
         for (index, (key, _)) in orders.iter().enumerate() {
+            nodes.adopt(*key).await;
             match nodes.find(*key).and_then(|node| Ok((wish(node, &command)?, node.name.clone()))) {
                 Ok((Some(wish), name)) => calls.entry(wish).or_default().push((index, name)),
                 Ok((None, _)) => {}

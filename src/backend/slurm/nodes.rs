@@ -216,15 +216,26 @@ impl Nodes {
         self.save(nodes, changes).await
     }
 
+    /// It takes the place of the same machine without an agent.
+    fn add_agent(&mut self, node: Node) {
+        self.all.retain(|key, it| *key == node.key || !it.name.eq_ignore_ascii_case(&node.name));
+        self.agents.entry(node.key).or_insert((None, Instant::now()));
+        self.all.entry(node.key).or_insert(node);
+    }
+
+    /// A node that joins is in the store before the word of it is here.
+    pub async fn adopt(&mut self, key: NodeKey) {
+        if !self.all.contains_key(&key)
+            && let Ok(Some(node)) = self.store.node_by_key(key).await
+        {
+            self.add_agent(node);
+        }
+    }
+
     pub async fn hear(&mut self, event: AgentEvent) -> Result<()> {
         let is_current = |node, link: &Link| self.agents.get(&node).is_some_and(|it| it.0.as_ref() == Some(link));
         match event {
-            AgentEvent::Joined(node) => {
-                // It takes the place of the same machine without an agent.
-                self.all.retain(|key, it| *key == node.key || !it.name.eq_ignore_ascii_case(&node.name));
-                self.agents.entry(node.key).or_insert((None, Instant::now()));
-                self.all.entry(node.key).or_insert(*node);
-            }
+            AgentEvent::Joined(node) => self.add_agent(*node),
             AgentEvent::Connected { node: key, link, hello, address } => {
                 let Some(old) = self.all.get(&key).cloned() else {
                     link.send(ToAgent::Refused { why: REMOVED.into() });

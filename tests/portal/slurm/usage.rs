@@ -45,6 +45,10 @@ async fn an_agent_on_slurms_node_measures_the_node_and_each_job() {
     let work = r#"perl -e '\$x = q(x) x 40e6; select undef, undef, undef, 0.002 until -e q(go)'"#;
     let array = slurm.sbatch("user1", &format!("-p gpu --array 1-2 --wrap \"{work}\"")).await;
     let idle = slurm.sbatch("user1", "-p gpu --wrap 'until [ -e go ]; do sleep 1; done'").await;
+    for job in [array, idle] {
+        until("the portal knows of it", async || portal.admin.get(&portal.admin.job(job).path("")).await.status == 200)
+            .await;
+    }
     eventually("each has its own use", async || {
         let of = async |job| measured(&portal.admin, &format!("job={job}&metrics=cores_busy,memory_used")).await;
         let (array, idle) = (of(array).await, of(idle).await);
