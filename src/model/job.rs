@@ -137,6 +137,8 @@ pub struct JobFacts {
     /// The scheduler's forecast for what waits.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expected_start_at: Option<Timestamp>,
+    /// Whether it waits for other jobs that it depends on.
+    pub awaits_jobs: bool,
     /// Its place in the queue, from 1, if it waits near the front.
     pub position: Option<u32>,
     /// Frozen while a job of higher priority has its cores.

@@ -67,7 +67,7 @@ export function localizeTimes(root) {
   for (const element of root.querySelectorAll('time')) {
     const time = new Date(element.dateTime);
     const thisYear = time.getFullYear() === now.getFullYear();
-    const formats = element.hasAttribute('data-seconds') ? EXACT : [CLOCK, DAY, new Date(element.dateTime) > new Date() ? COMING : DATE];
+    const formats = element.hasAttribute('data-seconds') ? EXACT : [CLOCK, DAY, time > now ? COMING : DATE];
     const format = formats[time.toDateString() === now.toDateString() ? 0 : thisYear ? 1 : 2];
     element.textContent = format.format(time);
     element.title = FULL.format(time);

@@ -43,9 +43,10 @@ async fn a_job_shows_in_the_charts_of_itself_its_node_its_group_and_its_cluster(
     wait_for_latest(&other, "group=FAST&metrics=cores,cores_in_use,gpus,gpu,gpu_memory", &[4.0, 3.0, 3.0, 73.0, 25.0])
         .await;
     wait_for_latest(&other, "node=cn1&last=7d&metrics=cores_in_use,gpu", &[0.0]).await;
-    assert!(
+    until("the agent's readings show", async || {
         measured(&other, "node=cn1&metrics=cpu,memory,load,disk_space").await.iter().all(|values| !values.is_empty())
-    );
+    })
+    .await;
 
     let own_use = format!("job={}&metrics=cores_in_use,cores_busy,memory_used", job.id);
     eventually("the job's own use shows", async || {

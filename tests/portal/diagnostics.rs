@@ -134,7 +134,7 @@ async fn the_directory_and_the_sites_own_scripts_are_checked() {
     assert_eq!(portal.admin.get(&cluster("/nodes/cn1")).await.ok()["state"], "online");
 
     set("refused", "daemon").await.ok();
-    assert_contains(&findings(&portal, "refused").await, "cn1 warning: The script could not be run");
+    assert_contains(&findings(&portal, "refused").await, "cn1 warning: No answer. The script could not be run");
     portal.cli(&["diagnostics", "remove", "licences"]).await.ok();
     wait_until_over(&portal, &incident).await;
 }

@@ -177,7 +177,7 @@ impl Cluster {
         }
         let name = member.node.name.clone();
         if health != Health::Ok {
-            tracing::warn!("node {name} is {health}");
+            tracing::warn!(cluster = member.node.cluster, node = name, "node {name} is {health}");
             // What is given up below is killed by the next welcome, so there must be one.
             member.link.take().inspect(Link::hang_up);
         }

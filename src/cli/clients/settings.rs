@@ -43,7 +43,9 @@ impl Command {
 pub fn value_of(name: &str, text: &str) -> Result<Value> {
     let value = match serde_json::from_str(text) {
         Ok(value) => Ok(value),
-        Err(_) if name.ends_with("_hosts") => Ok(parse_list(text).into()),
+        Err(_) if name.ends_with("_hosts") || ["alert_mail", "shared_folders"].contains(&name) => {
+            Ok(parse_list(text).into())
+        }
         Err(_) if text.is_empty() => Ok(Value::Null),
         Err(_) if name.ends_with("_seconds") => units::parse_duration(text).map(Value::from),
         Err(_) if name.ends_with("_mb") => units::parse_memory(text).map(Value::from),

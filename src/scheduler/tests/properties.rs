@@ -47,7 +47,11 @@ fn job() -> impl Strategy<Value = Value> {
         json!({"task": {"required_nodes": "n[1-2]"}}),
     ];
     let merged = |wishes: Vec<Value>| wishes.iter().flat_map(|it| it.as_object().unwrap().clone()).collect();
-    prop::sample::subsequence(wishes.to_vec(), 0..5).prop_map(merged)
+    prop::sample::subsequence(wishes.to_vec(), 0..5)
+        .prop_map(merged)
+        .prop_filter("a submission would be refused", |job: &Value| {
+            job["single_node"].is_null() || job["task"]["required_nodes"].is_null()
+        })
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {

@@ -134,7 +134,10 @@ impl Service {
         let (mut failed, mut clusters) = (self.store.failed_findings().await?, HashMap::new());
         for cluster in &self.clusters {
             let (name, nodes) = (&*cluster.name, self.store.all_nodes(&cluster.name).await?);
-            for node in nodes.iter().filter(|it| it.state != NodeState::Unapproved && it.operation.is_none()) {
+            for node in nodes
+                .iter()
+                .filter(|it| it.state != NodeState::Unapproved && (it.operation.is_none() || it.state.is_serving()))
+            {
                 if node.state.is_serving() && node.health != Health::Ok {
                     let (detail, remedy) = silence_of(node);
                     troubles.add((AlertKind::Unreachable, name, ""), &node.name, detail.into(), remedy);
@@ -186,7 +189,9 @@ impl Service {
             let is_for_later = |start: Timestamp| start > Timestamp::now();
             stall = waiting
                 .into_iter()
-                .find(|it| !it.facts.held && !it.facts.expected_start_at.is_some_and(is_for_later))
+                .find(|it| {
+                    !it.facts.held && !it.facts.awaits_jobs && !it.facts.expected_start_at.is_some_and(is_for_later)
+                })
                 .map(|job| {
                     let waited = units::duration(self.current_settings().stuck_queue_seconds);
                     (

@@ -16,7 +16,7 @@ use crate::service::Service;
 use crate::service::nodes::{NodeAction, NodeOrder};
 
 /// How the reason of a node begins that the head has drained. The cap counts these, also in Slurm's reasons.
-const AUTOMATIC: &str = "Automatic";
+pub const AUTOMATIC: &str = "Automatic";
 const NOT_DRAINED: &str = " It was not drained";
 /// For an unfit node that the cap has spared.
 const RETRY: Duration = Duration::from_secs(60);
@@ -80,8 +80,9 @@ impl Service {
         let is_unfit = |node: &str| {
             unfit.iter().any(|it| it.check == Builtin::Fitness.as_str() && it.cluster == *cluster && it.node == node)
         };
-        let passed: std::collections::HashSet<_> =
-            findings.iter().filter(|it| it.verdict == Verdict::Passed).map(|it| &it.node).collect();
+        // Also those whose template has no check any more.
+        let mut passed: std::collections::HashSet<_> = field.chosen.iter().map(|node| &node.name).collect();
+        findings.iter().filter(|it| it.verdict != Verdict::Passed).for_each(|it| _ = passed.remove(&it.node));
         // Read anew: an operator may have given one a reason of their own meanwhile.
         for node in if passed.is_empty() { Vec::new() } else { self.store.all_nodes(cluster).await? } {
             let is_mended = node.reason.starts_with(&reason_for(Builtin::Health)) && passed.contains(&node.name);

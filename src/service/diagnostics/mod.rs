@@ -6,6 +6,7 @@ mod of_head;
 mod of_nodes;
 mod scripts;
 
+pub(super) use self::draining::AUTOMATIC;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -258,8 +259,10 @@ impl Service {
             nodes.sort_by(|one, other| one.name.cmp(&other.name));
             let is_chosen = |node: &&Node| is_whole || scope.nodes.contains(&node.name.to_ascii_lowercase());
             let named: Vec<_> = nodes.iter().filter(is_chosen).collect();
-            let all: Vec<_> =
-                nodes.iter().filter(|it| self.hub.is_connected(it.key) && it.operation.is_none()).collect();
+            let all: Vec<_> = nodes
+                .iter()
+                .filter(|it| self.hub.is_connected(it.key) && (it.operation.is_none() || it.state.is_serving()))
+                .collect();
             let field = Field { cluster, chosen: all.iter().copied().filter(is_chosen).collect(), all };
             let (asked, mut findings) = match builtin {
                 Some(Builtin::Directory) => continue,
@@ -279,6 +282,15 @@ impl Service {
             // A node that could not be asked keeps what was last found, or its incident would end in a false all-clear.
             let mut kept: HashSet<_> = nodes.iter().map(|node| &*node.name).collect();
             asked.iter().for_each(|node| _ = kept.remove(&*node.name));
+            // Nor does a warning that a node did not answer take the place of its failure.
+            let mut failed = self.store.failed_findings().await?;
+            failed.retain(|it| it.check == check && it.cluster == cluster.name);
+            for earlier in &failed {
+                if let Some(at) = findings.iter().position(|it| it.node == earlier.node && is_unanswered(it)) {
+                    findings.remove(at);
+                    kept.insert(&earlier.node);
+                }
+            }
             let keeps = |node: &str| kept.contains(node) || node.is_empty() && !is_whole;
             self.store.replace_findings(check, &cluster.name, &findings, keeps).await?;
         }
@@ -330,6 +342,13 @@ impl Service {
         write.set_site_value(LAST_ROUND, &at).await?;
         write.commit().await
     }
+}
+
+/// How the detail of a check begins that got no answer from its node.
+const UNANSWERED: &str = "No answer";
+
+fn is_unanswered(finding: &Finding) -> bool {
+    finding.verdict == Verdict::Warning && finding.detail.starts_with(UNANSWERED)
 }
 
 pub(super) async fn check_on_timer(service: Arc<Service>) {

@@ -86,7 +86,9 @@ impl Service {
         match asking.await {
             Ok((Ok(answer), stream)) => Ok((answer, stream)),
             Ok((Err(why), _)) => Err((Verdict::Failed, format!("{} cannot {deed}: {why}.", node.name))),
-            Err(error) => Err((Verdict::Warning, format!("The agent of {} did not answer: {error}.", node.name))),
+            Err(error) => {
+                Err((Verdict::Warning, format!("{} from the agent of {}: {error}.", super::UNANSWERED, node.name)))
+            }
         }
     }
 

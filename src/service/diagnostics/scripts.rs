@@ -37,7 +37,9 @@ esac
 pub fn outcome_of(run: Result<ScriptRun>) -> Outcome {
     let run = match run {
         Ok(run) => run,
-        Err(refusal) => return (Verdict::Warning, format!("The script could not be run: {refusal}")),
+        Err(refusal) => {
+            return (Verdict::Warning, format!("{}. The script could not be run: {refusal}", super::UNANSWERED));
+        }
     };
     let lines: Vec<_> = run.output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let said = lines[lines.len().saturating_sub(LAST_LINES)..].join(" ");
@@ -83,8 +85,12 @@ impl Service {
             list.next_id("checks of the site")?;
             list.items.push(check.clone());
             list.items.sort_by(|one, other| one.name.cmp(&other.name));
-            let record =
-                permit.audit(format!("Set the check {}, run as {}: {}", check.name, check.account, check.script));
+            let record = permit.audit(format!(
+                "Set the check {}, run as {}: {} bytes",
+                check.name,
+                check.account,
+                check.script.len()
+            ));
             Ok((check, record))
         })
         .await

@@ -95,6 +95,10 @@ impl Service {
         if self.cluster(&node.cluster).is_ok_and(|cluster| cluster.privacy_from(caller).partitions) {
             node.groups.clear();
         }
+        // The rest is what a script of the site printed.
+        if node.reason.starts_with(super::diagnostics::AUTOMATIC) && !caller.may(Action::ViewAlerts) {
+            node.reason.truncate(node.reason.find(':').unwrap_or(node.reason.len()));
+        }
         node
     }
 

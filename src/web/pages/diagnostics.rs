@@ -102,6 +102,11 @@ async fn edit(State(portal): State<Portal>, viewer: Viewer) -> Result<ScriptPage
 
 async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
     let [name, remedy, group, account] = ["name", "remedy", "group", "account"].map(|name| fields.text(name));
+    if fields.has("is_new")
+        && portal.service.site_checks(&caller).await?.iter().any(|it| it.name.eq_ignore_ascii_case(&name))
+    {
+        return Err(crate::model::Invalid::new("name", "A check has this name already.").into());
+    }
     let check = SiteCheck { name, script: fields.exact("script").into(), remedy, group, account };
     portal.service.set_site_check(&caller, check).await.map(|_| Redirect::to("/diagnostics"))
 }

@@ -184,7 +184,7 @@ export class Plot {
       // A value between two gaps makes no line.
       points: { show: false, size: 5, fill: colour(`var(${tone})`), filter: () => (isBar ? null : [...values().keys()].filter(isAlone)) },
       value: (_, value, __, at) => {
-        const shown = at === null && !hasBars ? values().findLast((it) => it !== null) : value;
+        const shown = at === null && !hasBars ? values().slice(-2).findLast((it) => it !== null) : value;
         return typeof shown === 'number' ? written(shown, unit) : at === null ? '' : '–';
       },
     };

@@ -56,7 +56,7 @@ async fn an_agent_on_slurms_node_measures_the_node_and_each_job() {
         (is_told && idle[1].iter().all(|bytes| *bytes < 30e6)).then_some(()).ok_or(format!("{array:?} {idle:?}"))
     })
     .await;
-    assert!(!measured(&portal.admin, "node=cn2&metrics=cpu").await[0].is_empty());
+    until("the node is measured", async || !measured(&portal.admin, "node=cn2&metrics=cpu").await[0].is_empty()).await;
     assert!(!portal.admin.get(&cluster("/nodes/cn2")).await.text.contains("slurmstepd"));
     slurm.shell("user1", "touch go").await;
     portal.admin.job(array).wait_for("finished").await;

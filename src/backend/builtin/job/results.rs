@@ -122,6 +122,7 @@ impl ActiveJob {
         }
         let (is_queued, facts) = (self.job.state == JobState::Queued, &mut self.job.facts);
         (facts.held, facts.suspended) = (self.memo.hold.is_some() && !is_over, self.memo.suspended_at.is_some());
+        facts.awaits_jobs = !self.memo.awaited.is_empty() && !is_over;
         if self.waits.is_none() || !is_queued {
             let until = self.spec.hold_until.filter(|until| is_queued && Timestamp::now() < *until);
             (facts.position, facts.expected_start_at) =
