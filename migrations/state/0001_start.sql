@@ -324,6 +324,8 @@ CREATE TABLE allocations (
     memory_mb BIGINT NOT NULL,
     -- A bit for each of the node's GPUs.
     gpus BIGINT NOT NULL,
+    -- In millionths.
+    hourly_cost BIGINT NOT NULL,
     backend_state TEXT NOT NULL
 );
 CREATE INDEX allocations_by_node ON allocations (node_key);

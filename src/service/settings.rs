@@ -24,6 +24,11 @@ impl Service {
     /// Changes the settings that are named, so that a program which knows only some leaves the others alone.
     pub async fn change_settings(&self, caller: &Caller, changes: Map<String, Value>) -> Result<Settings> {
         let permit = caller.permit(Action::ChangeSettings)?;
+        let check_user = changes.get("check_user").and_then(Value::as_str);
+        if let Some(name) = check_user.filter(|name| self.current_settings().check_user.as_deref() != Some(name)) {
+            let known = self.find_person(name).await.map_err(|why| Invalid::new("check_user", why.to_string()))?;
+            self.stored(&known).await?;
+        }
         // Held from here, so that two changes cannot undo each other.
         let mut write = self.store.write().await?;
         let mut values = serde_json::to_value(load(&self.store).await?).map_err(anyhow::Error::from)?;

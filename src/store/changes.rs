@@ -93,6 +93,8 @@ pub struct Holding {
     pub memory_mb: u64,
     /// A bit for each of the node's GPUs.
     pub gpus: i64,
+    /// In millionths. Only its share of the job's whole matters.
+    pub hourly_cost: u64,
     pub backend_state: String,
 }
 
@@ -231,10 +233,17 @@ impl Write<'_> {
         let Changes { holdings, released, nodes, removed_nodes, .. } = changes;
         let rows = holdings
             .iter()
-            .map(|it| values![it.key, it.job, it.node, it.cores, it.memory_mb, it.gpus, it.backend_state])
+            .map(|it| {
+                values![it.key, it.job, it.node, it.cores, it.memory_mb, it.gpus, it.hourly_cost, it.backend_state]
+            })
             .collect();
-        sql::insert(&mut self.tx, "allocations", rows, &overwriting("key", "cores, memory_mb, gpus, backend_state"))
-            .await?;
+        sql::insert(
+            &mut self.tx,
+            "allocations",
+            rows,
+            &overwriting("key", "cores, memory_mb, gpus, hourly_cost, backend_state"),
+        )
+        .await?;
         for key in released {
             sql!("DELETE FROM allocations WHERE key = ?", key).run(&mut self.tx).await?;
         }

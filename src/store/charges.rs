@@ -35,8 +35,18 @@ struct Before {
     cores_in_use: u64,
     has_started: bool,
     state: Option<JobState>,
-    /// The cores that it held, by the groups of their nodes.
-    shares: BTreeMap<String, u64>,
+    /// What it held, by the groups of the nodes.
+    shares: BTreeMap<String, Weights>,
+}
+
+/// One for each of the [`amounts`].
+type Weights = [u64; 4];
+
+impl Before {
+    fn hold(&mut self, groups: String, cores: u64, gpus: i64, hourly_cost: u64) {
+        let share = self.shares.entry(groups).or_default();
+        share.iter_mut().zip([cores, cores, gpus.count_ones().into(), hourly_cost]).for_each(|(sum, it)| *sum += it);
+    }
 }
 
 /// By hour, job and node groups.
@@ -62,15 +72,19 @@ fn without(whole: &Totals, part: &Totals) -> Totals {
     using(std::array::from_fn(|index| amounts(whole)[index].saturating_sub(amounts(part)[index])))
 }
 
-/// In proportion to the weights. The parts add up to the whole exactly.
-fn divide<K>(whole: Totals, weights: Vec<(K, u64)>) -> impl Iterator<Item = (K, Totals)> {
-    let all: u128 = weights.iter().map(|(_, weight)| u128::from(*weight.max(&1))).sum();
-    let up_to = move |weight: u128| using(amounts(&whole).map(|amount| (u128::from(amount) * weight / all) as u64));
-    let mut passed = 0;
-    weights.into_iter().map(move |(key, weight)| {
-        let before = up_to(passed);
-        passed += u128::from(weight.max(1));
-        (key, without(&up_to(passed), &before))
+/// Each amount in proportion to its weights, or evenly if all are 0. The parts add up to the whole exactly.
+fn divide<K>(whole: Totals, parts: Vec<(K, Weights)>) -> impl Iterator<Item = (K, Totals)> {
+    let mut left = amounts(&whole);
+    let mut to_come: [u128; 4] = std::array::from_fn(|at| parts.iter().map(|(_, it)| u128::from(it[at])).sum());
+    (1..=parts.len() as u64).rev().zip(parts).map(move |(parts_left, (key, weights))| {
+        let take = |at: usize| {
+            let weight = u128::from(weights[at]);
+            let part =
+                (u128::from(left[at]) * weight).checked_div(to_come[at]).map_or(left[at] / parts_left, |it| it as u64);
+            (left[at], to_come[at]) = (left[at] - part, to_come[at] - weight);
+            part
+        };
+        (key, using(std::array::from_fn(take)))
     })
 }
 
@@ -81,13 +95,13 @@ impl Ledger {
         }
     }
 
-    fn spread(&mut self, job: usize, shares: &BTreeMap<String, u64>, from: Timestamp, to: Timestamp, used: Totals) {
+    fn spread(&mut self, job: usize, shares: &BTreeMap<String, Weights>, from: Timestamp, to: Timestamp, used: Totals) {
         let to = to.as_millisecond();
         let from = from.as_millisecond().clamp(to - LONGEST_SPAN_MS, to - 1);
         let hours = (from - from.rem_euclid(HOUR_MS)..to).step_by(HOUR_MS as usize);
-        let hours = hours.map(|hour| (hour, (hour + HOUR_MS).min(to).abs_diff(hour.max(from))));
+        let hours = hours.map(|hour| (hour, [(hour + HOUR_MS).min(to).abs_diff(hour.max(from)); 4]));
         for (hour, used) in divide(used, hours.collect()) {
-            for (groups, used) in divide(used, shares.iter().map(|(groups, cores)| (groups, *cores)).collect()) {
+            for (groups, used) in divide(used, shares.iter().map(|(groups, share)| (groups, *share)).collect()) {
                 self.add(hour, job, groups, used);
             }
         }
@@ -127,7 +141,7 @@ impl Write<'_> {
         for (index, job) in jobs.iter().enumerate() {
             let mut before = befores.remove(&job.key).unwrap_or_default();
             if !job.facts.partition.is_empty() || before.shares.is_empty() {
-                before.shares = [(job.facts.partition.clone(), 1)].into();
+                before.shares = [(job.facts.partition.clone(), [1; 4])].into();
             }
             let usage = &job.usage;
             let new = without(&using([usage.core_ms, usage.cpu_ms, usage.gpu_ms, usage.cost]), &before.used);
@@ -142,7 +156,7 @@ impl Write<'_> {
                 let from = held_for.and_then(|time| to.checked_sub(time).ok()).unwrap_or(start).max(start);
                 ledger.spread(index, &before.shares, from, to, rest);
             }
-            let mostly_on = before.shares.iter().max_by_key(|(_, cores)| **cores).map_or("", |(groups, _)| groups);
+            let mostly_on = before.shares.iter().max_by_key(|(_, [cores, ..])| cores).map_or("", |(groups, _)| groups);
             for (at, counts) in news(job, &before) {
                 ledger.add(hour_of(at), index, mostly_on, counts);
                 if now.duration_since(at) < PRESENT {
@@ -182,7 +196,7 @@ impl Write<'_> {
         for keys in keys.chunks(256) {
             let statement =
                 "SELECT j.key, j.core_ms, j.cpu_ms, j.gpu_ms, j.cost, j.cores_in_use, j.started_at, j.state,
-                a.cores, n.node_groups FROM jobs j LEFT JOIN allocations a ON a.job_key = j.key
+                a.cores, a.gpus, a.hourly_cost, n.node_groups FROM jobs j LEFT JOIN allocations a ON a.job_key = j.key
                 LEFT JOIN nodes n ON n.key = a.node_key WHERE j.key";
             for row in sql!(statement).then(among(keys)).rows(&mut *self.tx).await? {
                 let before = befores.entry(row.get("key")?).or_default();
@@ -191,7 +205,7 @@ impl Write<'_> {
                 // A requeue may have cleared the start.
                 before.has_started = row.get::<Option<i64>>("started_at")?.is_some() || before.used.core_ms > 0;
                 if let Some(groups) = row.get::<Option<String>>("node_groups")? {
-                    *before.shares.entry(groups).or_default() += row.get::<u64>("cores")?;
+                    before.hold(groups, row.get("cores")?, row.get("gpus")?, row.get("hourly_cost")?);
                 }
             }
         }
@@ -204,7 +218,12 @@ impl Write<'_> {
             let groups: HashMap<_, _> = nodes.all(&mut *self.tx, node).await?.into_iter().collect();
             for holding in holdings {
                 let groups = groups.get(&holding.node).cloned().unwrap_or_default();
-                *befores.entry(holding.job).or_default().shares.entry(groups).or_default() += u64::from(holding.cores);
+                befores.entry(holding.job).or_default().hold(
+                    groups,
+                    holding.cores.into(),
+                    holding.gpus,
+                    holding.hourly_cost,
+                );
             }
         }
         Ok(befores)
@@ -256,7 +275,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn nothing_is_lost_by_dividing(whole: [u32; 4], weights in prop::collection::vec(0..4_000_000u64, 1..30)) {
+        fn nothing_is_lost_by_dividing(whole: [u32; 4], weights in prop::collection::vec([0..1u64, 0..2, 0..9, 0..4_000_000], 1..30)) {
             let (whole, mut sum) = (using(whole.map(u64::from)), Totals::default());
             divide(whole, weights.into_iter().map(|weight| ((), weight)).collect()).for_each(|((), part)| sum += part);
             prop_assert_eq!(sum, whole);

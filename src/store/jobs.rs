@@ -328,6 +328,7 @@ impl Store {
                 cores: row.get("cores")?,
                 memory_mb: row.get("memory_mb")?,
                 gpus: row.get("gpus")?,
+                hourly_cost: row.get("hourly_cost")?,
                 backend_state: row.get("backend_state")?,
             })
         };

@@ -61,6 +61,9 @@ async fn a_job_shows_in_the_charts_of_itself_its_node_its_group_and_its_cluster(
     let expected = json!([{"name": "main", "nodes": ["cn1", "gpu1"], "values": [0.0, 3.0], "heat": [0, 75], "troubles": ["", ""]}]);
     assert_eq!(map["clusters"], expected);
     assert_eq!(other.get("/api/v1/heat-map?metric=gpu&group=fast").await.ok()["clusters"][0]["values"], json!([73.0]));
+    for (q, nodes) in [("N1", json!(["cn1"])), ("cn[1-4],*z", json!(["cn1"])), ("G*u*1", json!(["gpu1"]))] {
+        assert_eq!(other.get(&format!("/api/v1/heat-map?q={q}")).await.ok()["clusters"][0]["nodes"], nodes, "{q}");
+    }
 
     job.cancel().await.ok();
     waiting.wait_for("failed").await;

@@ -85,6 +85,12 @@ async fn each_check_finds_the_node_that_is_set_up_wrongly() {
         let found = findings(&portal, check).await;
         parts.iter().for_each(|part| assert_contains(&found, part));
     }
+    assert_contains(
+        &portal.admin.get("/clusters/main/nodes/cn3").await.expect(200),
+        "The check accounts fails.</b> user2 is 4242:",
+    );
+    let typo = portal.admin.send(reqwest::Method::PATCH, "/api/v1/settings", json!({"check_user": "user9"})).await;
+    assert_contains(&typo.expect(422), "Nobody is named");
     assert_eq!(shared.read_dir().unwrap().count(), 0, "the check left something behind");
     let ran = portal.cli(&["diagnostics", "run", "accounts", "clock", "--nodes", "cn[2-3]"]).await;
     assert!(

@@ -72,6 +72,7 @@ impl Allocation {
             cores: held.cores.count(),
             memory_mb: held.memory_mb,
             gpus,
+            hourly_cost: (f64::from(held.cores.count()) * self.hourly_rate * 1e6) as u64,
             backend_state,
         }
     }

@@ -277,13 +277,13 @@ impl Tracked {
             let key = known.as_ref().map_or_else(|| AllocationKey(store.next_key()), |(key, ..)| *key);
             if known != Some((key, cores, memory_mb, titles.clone())) {
                 changes.holdings.push(Holding {
-                    gpus: 0,
                     key,
                     job: self.job.key,
                     node,
                     cores,
                     memory_mb,
                     backend_state: titles.clone(),
+                    ..Holding::default()
                 });
             }
             self.memo.holdings.insert(name, (key, cores, memory_mb, titles));

@@ -5,6 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::present::gpus;
 use crate::model::Invalid;
+use crate::model::hostlist::HostList;
 use crate::model::metric::{Metric, Unit, megabytes};
 use crate::model::node::{Health, Node, NodeState};
 use crate::service::{Action, Caller, Result, Service};
@@ -18,7 +19,7 @@ pub struct HeatMapFilter {
     /// Defaults to all.
     pub cluster: Option<String>,
     pub group: Option<String>,
-    /// Part of the name.
+    /// Part of the name, or a host list.
     pub q: Option<String>,
 }
 
@@ -71,9 +72,11 @@ impl Service {
             return Err(Invalid::new("metric", format!("A node has no {metric}. Choose one of {all}.")).into());
         }
         let part = filter.q.as_deref().unwrap_or_default().trim().to_lowercase();
+        let list = HostList::is_meant(&part).then(|| HostList::parse("q", &part)).transpose()?.map(HostList::into_test);
+        let is_named = |name: &str| list.as_ref().map_or_else(|| name.contains(&part), |holds| holds(name));
         let is_in_group = |node: &Node, group: &String| node.groups.iter().any(|it| it.eq_ignore_ascii_case(group));
         let is_wanted = |node: &&Node| {
-            node.name.to_lowercase().contains(&part) && filter.group.as_ref().is_none_or(|it| is_in_group(node, it))
+            is_named(&node.name.to_lowercase()) && filter.group.as_ref().is_none_or(|it| is_in_group(node, it))
         };
         let (mut clusters, mut ceilings) = (Vec::new(), Vec::new());
         for cluster in self.clusters_named(filter.cluster.as_deref())? {

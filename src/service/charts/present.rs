@@ -68,13 +68,15 @@ pub(super) fn node_sample(node: &Node, measured: Option<Sample>, is_current: boo
         return sample;
     }
     let (up, (gpus, gpus_in_use)) = (f64::from(u8::from(is_up(node))), gpus(node));
+    // What jobs hold still counts on a node that is down, so that no more is in use than there is.
+    let offered = |all: u32, in_use: u32| f64::from(if is_up(node) { all } else { in_use });
     sample
         .with(Metric::Nodes, 1.0)
         .with(Metric::NodesUp, up)
-        .with(Metric::Cores, up * f64::from(node.facts.cores))
+        .with(Metric::Cores, offered(node.facts.cores, node.cores_in_use))
         .with(Metric::CoresInUse, f64::from(node.cores_in_use))
         .with(Metric::MemoryHeld, megabytes(node.memory_in_use_mb))
-        .with(Metric::Gpus, (gpus > 0).then_some(up * f64::from(gpus)))
+        .with(Metric::Gpus, (gpus > 0).then_some(offered(gpus, gpus_in_use)))
         .with(Metric::GpusInUse, (gpus > 0).then_some(f64::from(gpus_in_use)))
 }
 

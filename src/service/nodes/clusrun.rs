@@ -217,7 +217,10 @@ impl Service {
         let progress = nodes.iter().map(|node| (node.name.clone(), waiting.clone())).collect();
         let run = Arc::new(Run { stop: CancellationToken::new(), shared: Mutex::new((summary.clone(), progress)) });
         let NodeRun { id, account, nodes: list, command, .. } = &summary;
-        let audit = permit.audit(format!("Command {id}, as {account} on {list} of {cluster}: {command}"));
+        let audit = permit.audit(match nodes.len() {
+            1 => format!("Node {list} of {cluster}: command {id}, as {account}: {command}"),
+            _ => format!("Command {id}, as {account} on {list} of {cluster}: {command}"),
+        });
         let service = self.clone();
         // In a task, so that a caller who goes away leaves no run half begun.
         let beginning = tokio::spawn(async move {

@@ -105,7 +105,7 @@ impl Service {
         Ok(Known { particulars: self.store.particulars(person.key).await?, person, entry, borrowed_protection })
     }
 
-    pub(super) async fn find_person(&self, name: &str) -> Result<Known> {
+    pub(in crate::service) async fn find_person(&self, name: &str) -> Result<Known> {
         self.look_up(name).await?.ok_or_else(|| Error::NotFound(format!("Nobody is named {:?}.", shorten(name, 70))))
     }
 

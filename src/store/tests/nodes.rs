@@ -139,6 +139,7 @@ async fn what_jobs_hold_adds_up(lab: Lab) -> Result<()> {
     let jobs = [lab.new_job(&lab.user("user1").await?, "one"), lab.new_job(&lab.user("user2").await?, "two")];
     let holding = |key, job: &Job, node, cores| Holding {
         gpus: 0,
+        hourly_cost: 0,
         key: AllocationKey(key),
         job: job.key,
         node,

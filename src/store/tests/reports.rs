@@ -113,24 +113,30 @@ async fn work_is_shared_among_the_groups_of_its_nodes(lab: Lab) -> Result<()> {
         nodes.push(write.add_node(&node, None).await?.expect("the name is free"));
     }
     write.commit().await?;
-    let done = ran(lab.new_job(&lab.user("user1").await?, ""), [0, 0, 60], 4, 0, 100);
+    let mut done = ran(lab.new_job(&lab.user("user1").await?, ""), [0, 0, 60], 4, 0, 100);
+    (done.usage.gpu_ms, done.usage.cost) = (7_200_000, 1000);
     let begun =
         Job { state: JobState::Running, ended_at: None, cores_in_use: 4, usage: JobUsage::default(), ..done.clone() };
-    let holding = |(node, cores)| Holding {
+    let holding = |(node, (cores, gpus, hourly_cost))| Holding {
         key: AllocationKey(lab.next_key()),
         job: done.key,
         node,
         cores,
+        gpus,
+        hourly_cost,
         ..Holding::default()
     };
-    let holdings: Vec<_> = nodes.into_iter().zip([3, 1]).map(holding).collect();
+    let holdings: Vec<_> = nodes.into_iter().zip([(3, 0b11, 9), (1, 0, 1)]).map(holding).collect();
     let released = holdings.iter().map(|it| it.key).collect();
     lab.apply(&Changes { holdings, ..submitting(&[begun]) }).await?;
     assert_eq!(lab.holders("main", true).await?[0].shares.len(), 2);
     lab.apply(&Changes { released, ..changing(&[done]) }).await?;
     assert_eq!(core_hours(&lab, &hours(0, 2), Grouping::Group).await?, [" 1", "fast,gpu 3"]);
     let rows = lab.usage(&hours(0, 2), Grouping::Group).await?;
-    assert!(rows.iter().all(|(name, used)| [used.started, used.finished] == [u64::from(name == "fast,gpu"); 2]));
+    for (name, used) in rows {
+        let expected = if name == "fast,gpu" { [1, 1, 7_200_000, 900] } else { [0, 0, 0, 100] };
+        assert_eq!([used.started, used.finished, used.gpu_ms, used.cost], expected, "{name}");
+    }
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use crate::web::Portal;
 use crate::web::request::Query;
 
 pub fn routes() -> Router<Portal> {
-    Router::new().route("/charts", get(charts)).route("/charts/heat-map", get(heat_map))
+    Router::new().route("/charts", get(charts)).route("/nodes/heat-map", get(heat_map))
 }
 
 #[derive(Template, WebTemplate)]

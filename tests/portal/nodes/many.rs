@@ -32,6 +32,7 @@ async fn a_command_runs_on_all_nodes_and_identical_results_are_folded() {
         printed,
         format!("{RULE} node1 returns 0 {RULE}\n/\n\n{RULE} Summary {RULE}\n1 Nodes succeeded\n0 Nodes failed\n")
     );
+    assert_contains(&portal.admin.get("/api/v1/logs?node=node1").await.expect(200), "sleep 100 & pwd");
     let lines =
         portal.cli(&["clusrun", "-w", "node*", "--exclude", "node1", "--interleaved", "printf 'a\\nb'"]).await.ok();
     ["node2: a\n", "node2: b\n", "node3: b\n", "2 Nodes succeeded"]

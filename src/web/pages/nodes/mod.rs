@@ -17,6 +17,7 @@ use axum::routing::{get, post};
 use super::form::{Choice, Fields, choices, filled, number, word_choices};
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word};
 use super::viewer::Viewer;
+use crate::model::check::{Finding, FindingFilter, Verdict};
 use crate::model::cluster::{Cluster, Feature};
 use crate::model::job::{Job, JobState};
 use crate::model::node::{Health, Node, NodeChange, NodeRole, NodeState, OperationKind};
@@ -151,6 +152,8 @@ struct NodePage {
     node: Node,
     hourly_rate: String,
     provisioning_log: String,
+    /// Those that failed or warn.
+    findings: Vec<Finding>,
     templates: Vec<Choice>,
     jobs: Page<Job>,
 }
@@ -170,7 +173,13 @@ async fn show(
         false => String::new(),
     };
     let templates = template_choices(&portal, &viewer, None, &node.template).await?;
-    Ok(NodePage { viewer, node, hourly_rate, provisioning_log, templates, jobs })
+    let amiss =
+        FindingFilter { check: None, cluster: Some(cluster), node: Some(name), verdict: Some(Verdict::Warning) };
+    let findings = match viewer.caller.may(Action::ViewAlerts) {
+        true => portal.service.findings(&viewer.caller, &amiss, &Paging::default()).await?.items,
+        false => Vec::new(),
+    };
+    Ok(NodePage { viewer, node, hourly_rate, provisioning_log, findings, templates, jobs })
 }
 
 #[derive(Template, WebTemplate)]
