@@ -12,7 +12,7 @@ use futures_util::future::{BoxFuture, join_all};
 
 pub use self::node_command::{NodeCommand, Step};
 use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices, Privacy};
-use crate::model::command::{Amendment, JobCommand, JobPart};
+use crate::model::command::{Amendment, JobCommand, JobPart, Manner};
 use crate::model::job::Job;
 use crate::model::node::Node;
 use crate::model::notice::Pause;
@@ -93,6 +93,8 @@ pub struct JobOrder {
     pub job: Job,
     pub command: JobCommand,
     pub part: JobPart,
+    /// Of a cancel. It has more than a message only for a backend with [`Feature::Workflows`].
+    pub manner: Manner,
     /// Whether its giver may do this to anyone's job.
     pub by_operator: bool,
     pub audit: AuditRecord,
@@ -115,6 +117,8 @@ pub struct Submission {
     /// About its scripts, for its history.
     pub warnings: Vec<String>,
     pub idempotency_key: Option<String>,
+    /// The job stays configuring, and its description is only a draft. Needs [`Feature::Workflows`].
+    pub is_draft: bool,
     /// The backend writes its message, once the job has an id.
     pub audit: AuditRecord,
 }

@@ -4,6 +4,7 @@
 mod clients;
 mod directory;
 mod head;
+mod manuals;
 mod simulate;
 mod up;
 
@@ -33,6 +34,10 @@ enum Command {
     Directory(directory::Command),
     /// Replay a trace of jobs through the scheduler, and say how long they would have waited
     Simulate(simulate::Options),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder, such as /usr/local/share/man/man1
+    Man { dir: std::path::PathBuf },
     #[command(flatten)]
     Client(clients::Command),
 }
@@ -54,6 +59,8 @@ pub fn main() -> ExitCode {
         Command::AdminLink(options) => head::run(head::admin_link(options)),
         Command::Directory(command) => head::run(directory::run(command)),
         Command::Simulate(options) => simulate::run(options),
+        Command::Completions { shell } => manuals::completions(shell),
+        Command::Man { dir } => manuals::pages(&dir),
         Command::Client(command) => clients::run(command),
     };
     match outcome {

@@ -1,5 +1,6 @@
 //! What can be asked of a job that has been submitted.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -8,8 +9,8 @@ use utoipa::ToSchema;
 
 use super::cluster::Feature;
 use super::priority::Priority;
-use super::spec::TaskSpec;
-use super::{units, words};
+use super::spec::{JobSpec, TaskSpec};
+use super::{Invalid, check_label, units, words};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobCommand {
@@ -27,8 +28,14 @@ pub enum Amendment {
     /// They may depend on the tasks that it has.
     AddTasks(Vec<TaskSpec>),
     Change(JobChange),
+    /// Another description, for a job of which nothing has run. Unless it is `submitted`, the job stays configuring.
+    Revise {
+        spec: Box<JobSpec>,
+        warnings: Vec<String>,
+        submitted: bool,
+    },
     /// Stops it as a cancel does, but it ends as finished.
-    Finish,
+    Finish(JobPart, Manner),
     /// Queues again the subtasks that failed, and those that were canceled because of them. Whatever runs goes on.
     /// Their tasks get this much memory for each unit.
     RerunFailed {
@@ -49,6 +56,8 @@ pub struct JobChange {
     /// From 0 to 100.
     pub progress: Option<u8>,
     pub progress_message: Option<String>,
+    /// All that it is to have.
+    pub properties: Option<BTreeMap<String, String>>,
 }
 
 words! {
@@ -73,6 +82,38 @@ pub struct JobPart {
     pub task: Option<u32>,
     /// Only the run with this value of a sweep, or index of an array.
     pub value: Option<i64>,
+}
+
+/// How something is canceled or finished.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Manner {
+    pub message: String,
+    /// Its processes are killed at once, and no node is released.
+    pub force: bool,
+    /// Nothing more starts, and the job is stopped when its runs have ended.
+    pub graceful: bool,
+    /// The runs of a part that are stopped count as failed.
+    pub fail: bool,
+}
+
+impl Manner {
+    pub fn check(&self, part: JobPart) -> Result<(), Invalid> {
+        match self {
+            Self { graceful: true, force: true, .. } => Err(Invalid::new("force", "Choose either force or graceful.")),
+            Self { graceful: true, .. } if !part.is_whole() => {
+                Err(Invalid::new("graceful", "Only a whole job can be stopped gracefully."))
+            }
+            Self { fail: true, .. } if part.is_whole() => {
+                Err(Invalid::new("fail", "Only a task or a value can be made to fail."))
+            }
+            _ => check_label("message", &self.message),
+        }
+    }
+
+    /// `user1`, or `user1 (wrong input)`.
+    pub fn after(&self, words: &str) -> String {
+        if self.message.is_empty() { words.into() } else { format!("{words} ({})", self.message) }
+    }
 }
 
 impl JobCommand {

@@ -150,6 +150,17 @@ pub struct JobFacts {
     pub progress_message: String,
     /// Whether it was submitted outside the portal.
     pub external: bool,
+    /// Whether it has never been submitted: it is configuring, or was canceled then.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub draft: bool,
+    /// Of a job that was made before its latest submission.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    /// Those that it names.
+    // The store finds jobs by the text of this list, so it stays the last field.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_groups: Vec<String>,
 }
 
 impl Job {
@@ -230,6 +241,7 @@ pub struct JobEvent {
 
 words! {
     JobEventKind {
+        Created = "created",
         Submitted = "submitted",
         Warning = "warning",
         Started = "started",

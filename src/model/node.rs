@@ -13,6 +13,9 @@ use super::{Invalid, NodeKey, check_label, check_name, shorten, words};
 
 const MAX_GROUPS_PER_NODE: usize = 64;
 
+/// HPC Pack's groups that every compute node is in. Jobs may name them, and no node lists them.
+pub const GROUPS_OF_ALL: [&str; 2] = ["ComputeNodes", "LinuxNodes"];
+
 pub const MAX_CORES_PER_NODE: u32 = 1024;
 
 words! {

@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use super::jobs::{Accepted, MAX_WARNINGS};
+use super::configuring::Added;
+use super::jobs::MAX_WARNINGS;
 use super::{Action, Caller, Cluster, Error, Result, Service};
 use crate::formats::sbatch::Headers;
 use crate::model::cluster::{Feature, check_features};
-use crate::model::command::{Amendment, JobChange};
+use crate::model::command::{Amendment, JobChange, JobPart, Manner};
 use crate::model::job::Job;
 use crate::model::rulebook::JobTemplate;
 use crate::model::spec::{JobSpec, MAX_MEMORY_MB, TaskKind, TaskSpec, check_resources};
@@ -14,36 +15,34 @@ use crate::model::{Invalid, check_label, units};
 
 impl Service {
     /// Only its owner may, since they run as the owner.
-    pub async fn add_tasks(&self, caller: &Caller, cluster: &str, id: i64, tasks: Vec<TaskSpec>) -> Result<Accepted> {
-        let (job, cluster) = (self.find_job(caller, cluster, id).await?, self.cluster(cluster)?);
+    pub async fn add_tasks(&self, caller: &Caller, cluster: &str, id: i64, tasks: Vec<TaskSpec>) -> Result<Added> {
         let permit = caller.permit(Action::AddTasks)?;
-        if !job.belongs_to(&caller.person) || caller.person.account.as_ref() != Some(&job.account) {
-            let message =
-                format!("Job {id} runs as {}'s OS account {}. Only they may add tasks.", job.owner, job.account);
-            return Err(Error::Forbidden(message));
-        }
-        cluster.require(Feature::Workflows)?;
+        let ((job, _turn), cluster) = (self.own_job(caller, cluster, id, "add tasks").await?, self.cluster(cluster)?);
         if tasks.is_empty() {
             return Err(Invalid::new("tasks", "Give at least one task to add.").into());
         }
-        if let Some(index) = tasks.iter().position(|task| task.kind != TaskKind::Basic) {
-            return Err(Invalid::new(format!("tasks[{index}].kind"), "Only basic tasks can be added to a job.").into());
+        let other_kind = tasks.iter().position(|task| task.kind != TaskKind::Basic);
+        if let Some(index) = other_kind.filter(|_| !job.facts.draft) {
+            let message = "Only basic tasks can be added to a job that has been submitted.";
+            return Err(Invalid::new(format!("tasks[{index}].kind"), message).into());
         }
-        let spec = self.store.job_spec(job.key).await?;
-        let first = spec.tasks.len();
+        let mut spec = self.store.job_spec(job.key).await?;
+        let (first, count) = (spec.tasks.len(), units::count(tasks.len() as u64, "task"));
         let among_new = |error| match error {
             Error::Invalid(fault) => counted_from(first, fault).into(),
             other => other,
         };
-        let (tasks, warnings) = self.completed_tasks(caller, cluster, spec, tasks).await.map_err(among_new)?;
-        let audit =
-            permit.audit(format!("Job {id} of {}: added {}", job.cluster, units::count(tasks.len() as u64, "task")));
-        cluster
-            .backend
-            .amend_job(job.key, Amendment::AddTasks(tasks), audit)
-            .await
-            .map_err(|it| among_new(it.into()))?;
-        Ok(Accepted { job: self.find_job(caller, &cluster.name, id).await?, warnings })
+        let (amendment, warnings) = if job.facts.draft {
+            spec.tasks.extend(tasks);
+            let spec = Box::new(self.checked_draft(spec).map_err(among_new)?);
+            (Amendment::Revise { spec, warnings: Vec::new(), submitted: false }, Vec::new())
+        } else {
+            let (tasks, warnings) = self.completed_tasks(caller, cluster, spec, tasks).await.map_err(among_new)?;
+            (Amendment::AddTasks(tasks), warnings)
+        };
+        let audit = permit.audit(format!("Job {id} of {}: added {count}", job.cluster));
+        cluster.backend.amend_job(job.key, amendment, audit).await.map_err(|it| among_new(it.into()))?;
+        Ok(Added { job: self.find_job(caller, &cluster.name, id).await?, first_task: first as u32 + 1, warnings })
     }
 
     async fn completed_tasks(
@@ -110,13 +109,22 @@ impl Service {
         }
         let mut stated = json!(change);
         stated.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        stated.get_mut("properties").into_iter().for_each(|notes| *notes = "…".into());
         self.amend(caller, Action::ChangeJob, &job, Amendment::Change(change), format!("changed to {stated}")).await
     }
 
     /// Stops it as a cancel does, but it ends as finished.
-    pub async fn finish_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
+    pub async fn finish_job(&self, caller: &Caller, cluster: &str, id: i64, part: JobPart, how: Manner) -> Result<Job> {
         let job = self.amendable(caller, Action::FinishJob, cluster, id).await?;
-        self.amend(caller, Action::FinishJob, &job, Amendment::Finish, "finished".into()).await
+        how.check(part)?;
+        if how.fail {
+            return Err(Invalid::new("fail", "What is finished does not fail. Cancel it instead.").into());
+        }
+        if let Some(task) = part.task {
+            self.find_task(&job, task).await?;
+        }
+        let done = how.after(&if part.is_whole() { "finished".into() } else { format!("finished {}", part.of("it")) });
+        self.amend(caller, Action::FinishJob, &job, Amendment::Finish(part, how), done).await
     }
 
     pub async fn rerun_failed(&self, caller: &Caller, cluster: &str, id: i64, memory_mb: Option<u64>) -> Result<Job> {

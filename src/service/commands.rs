@@ -3,7 +3,7 @@
 use super::{Action, Caller, Result, Service};
 use crate::backend::JobOrder;
 use crate::model::cluster::Feature;
-use crate::model::command::{JobCommand, JobPart};
+use crate::model::command::{JobCommand, JobPart, Manner};
 use crate::model::job::{Job, JobState};
 use crate::model::spec::check_time_limit;
 
@@ -16,6 +16,22 @@ impl Service {
         id: i64,
         command: JobCommand,
         part: JobPart,
+    ) -> Result<Job> {
+        self.order(caller, cluster, id, command, part, Manner::default()).await
+    }
+
+    pub async fn cancel_job(&self, caller: &Caller, cluster: &str, id: i64, part: JobPart, how: Manner) -> Result<Job> {
+        self.order(caller, cluster, id, JobCommand::Cancel, part, how).await
+    }
+
+    async fn order(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        id: i64,
+        command: JobCommand,
+        part: JobPart,
+        manner: Manner,
     ) -> Result<Job> {
         let action = match command {
             JobCommand::Cancel => Action::CancelJob,
@@ -30,7 +46,9 @@ impl Service {
             caller.check_account_of(action, &job)?;
         }
         let needs = command.needs().into_iter().chain((!part.is_whole()).then_some(Feature::PartOfJob));
-        needs.into_iter().try_for_each(|feature| cluster.require(feature))?;
+        let mut needs = needs.chain((manner.force || manner.graceful || manner.fail).then_some(Feature::Workflows));
+        needs.try_for_each(|feature| cluster.require(feature))?;
+        manner.check(part)?;
         if let JobCommand::TimeLimit { seconds } = command {
             check_time_limit(seconds)?;
             self.check_by_template(caller, &job, "time_limit_seconds", seconds.into()).await?;
@@ -43,7 +61,8 @@ impl Service {
             if command.needs().is_some() || !part.is_whole() {
                 message += &format!(": {}", command.done_to(&part.of("it")));
             }
-            let order = JobOrder { job, command, part, by_operator: caller.may(action), audit: permit.audit(message) };
+            let audit = permit.audit(manner.after(&message));
+            let order = JobOrder { job, command, part, manner, by_operator: caller.may(action), audit };
             cluster.backend.command_job(order).await?;
         }
         let job = self.find_job(caller, &cluster.name, id).await?;

@@ -68,17 +68,11 @@ impl Service {
         cluster.check_takes_jobs()?;
         idempotency_key.iter().try_for_each(|key| check_label("Idempotency-Key", key))?;
         let (spec, headers) = self.completed(caller, cluster, "submit", spec).await?;
-        let owner = caller.person.clone();
-        let Some(account) = owner.account.clone() else {
-            let fix = format!("nodehouse user set {} --account NAME", owner.name);
-            return Err(Error::Conflict(format!(
-                "{} has no OS account to run jobs as. An administrator can give one: {fix}",
-                owner.name
-            )));
-        };
+        let (owner, account) = (caller.person.clone(), account_for_jobs(caller)?);
         let audit = permit.audit(String::new());
         let warnings = headers.all_warnings(MAX_WARNINGS);
-        let submission = Submission { owner, account, spec, warnings: warnings.clone(), idempotency_key, audit };
+        let submission =
+            Submission { owner, account, spec, warnings: warnings.clone(), idempotency_key, is_draft: false, audit };
         let job = cluster.backend.submit(submission).await.map_err(|refusal| blamed(refusal, &headers))?;
         Ok(Accepted { job, warnings })
     }
@@ -164,7 +158,7 @@ impl Service {
         Ok(JobSpec { base_env: None, stated: None, ..self.store.job_spec(job.key).await? })
     }
 
-    async fn submitted_spec(&self, job: &Job) -> Result<JobSpec> {
+    pub(super) async fn submitted_spec(&self, job: &Job) -> Result<JobSpec> {
         if job.facts.external {
             let message = format!("Job {} was submitted outside the portal, which does not have its script.", job.id);
             return Err(Error::Conflict(message));
@@ -181,13 +175,19 @@ impl Service {
     pub async fn tasks(&self, caller: &Caller, cluster: &str, id: i64, paging: &Paging) -> Result<Page<Task>> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
         let spec = self.store.job_spec(job.key).await?;
-        Ok(self.store.tasks(job.key, paging).await?.map(|progress| task_of(&spec, progress)))
+        let mut tasks = self.store.tasks(job.key, paging).await?;
+        // Some may have been added since its description was read.
+        tasks.items.retain(|task| task.number as usize <= spec.tasks.len());
+        Ok(tasks.map(|progress| task_of(&job, &spec, progress)))
     }
 
     pub async fn task(&self, caller: &Caller, cluster: &str, id: i64, task: u32) -> Result<Task> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
-        let progress = self.find_task(&job, task).await?;
-        Ok(task_of(&self.store.job_spec(job.key).await?, progress))
+        let (progress, spec) = (self.find_task(&job, task).await?, self.store.job_spec(job.key).await?);
+        if task as usize > spec.tasks.len() {
+            return Err(no_task(&job, task));
+        }
+        Ok(task_of(&job, &spec, progress))
     }
 
     pub async fn attempts(
@@ -256,28 +256,38 @@ impl Service {
     }
 
     pub(super) async fn find_task(&self, job: &Job, task: u32) -> Result<TaskProgress> {
-        self.store
-            .task(job.key, task)
-            .await?
-            .ok_or_else(|| Error::NotFound(format!("Job {} has no task {task}.", job.id)))
+        self.store.task(job.key, task).await?.ok_or_else(|| no_task(job, task))
     }
 }
 
+pub fn no_task(job: &Job, task: u32) -> Error {
+    Error::NotFound(format!("Job {} has no task {task}.", job.id))
+}
+
+pub(super) fn account_for_jobs(caller: &Caller) -> Result<String> {
+    let name = &caller.person.name;
+    caller.person.account.clone().ok_or_else(|| {
+        let fix = format!("nodehouse user set {name} --account NAME");
+        Error::Conflict(format!("{name} has no OS account to run jobs as. An administrator can give one: {fix}"))
+    })
+}
+
 /// Names the `#SBATCH` line, if one is at fault.
-fn blamed(refusal: backend::Error, headers: &Headers) -> Error {
+pub(super) fn blamed(refusal: backend::Error, headers: &Headers) -> Error {
     match refusal {
         backend::Error::Invalid(fault) => headers.blame(fault).into(),
         other => other.into(),
     }
 }
 
-fn task_of(spec: &JobSpec, progress: TaskProgress) -> Task {
+fn task_of(job: &Job, spec: &JobSpec, progress: TaskProgress) -> Task {
     let TaskProgress { number, reason, counts, ranges, .. } = progress;
     let mut spec = spec.task(number as usize - 1);
     if !ranges.is_empty() {
         spec.set_ranges(ranges);
     }
-    Task { number, state: counts.state(), reason, subtasks: counts, spec }
+    let state = if job.state == JobState::Configuring { job.state } else { counts.state() };
+    Task { number, state, reason, subtasks: counts, spec }
 }
 
 fn redacted(caller: &Caller, mut job: Job) -> Job {

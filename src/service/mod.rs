@@ -6,6 +6,7 @@ mod amendments;
 pub mod charts;
 mod clusters;
 mod commands;
+pub mod configuring;
 pub mod diagnostics;
 mod duties;
 pub mod files;
@@ -30,6 +31,7 @@ mod start;
 mod steps;
 mod throttle;
 pub mod tokens;
+mod turns;
 mod webhook;
 
 use std::sync::Arc;
@@ -76,6 +78,8 @@ pub struct Service {
     former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.
     numbering: tokio::sync::Mutex<()>,
+    /// A job's is held from reading its description to storing one that was made from it.
+    revisions: turns::Turns,
     /// Held, so that no second head uses the data folder.
     _lock: std::fs::File,
 }

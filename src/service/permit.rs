@@ -29,6 +29,8 @@ words! {
         /// Of everyone's use, and the figures for a monitoring system.
         ReadReports = "report.read",
         SubmitJob = "job.submit",
+        /// Making one's own job without submitting it, and changing it until then.
+        ConfigureJob = "job.configure",
         /// State and reason, also of jobs that the site hides from users.
         ViewJob = "job.view",
         /// Commands, environment and output.
@@ -112,7 +114,7 @@ impl Action {
                 &[Role::Operator]
             }
             HoldJob | SignalJob | ChangeJob | FinishJob | UseAnyReservation | ViewPolicy => &[Role::Operator],
-            AddTasks => &[Role::User],
+            AddTasks | ConfigureJob => &[Role::User],
             ChangePolicy => &[Role::Admin],
             ViewAlerts | SilenceAlerts | RunChecks => &[Role::Operator],
             ChangeChecks | PostNotice | PauseCluster => &[Role::Admin],

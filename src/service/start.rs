@@ -100,6 +100,7 @@ impl Service {
             node_runs: Default::default(),
             former_passwords: Default::default(),
             numbering,
+            revisions: Default::default(),
             _lock: lock,
         });
         tokio::spawn(super::charts::recorder::run(service.clone()));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::charges::Charge;
 use super::jobs::belongs_to;
@@ -27,6 +28,8 @@ pub struct Changes {
     pub submitted: BTreeMap<JobKey, Submitted>,
     /// The descriptions of jobs that were changed after their submission.
     pub specs: BTreeMap<JobKey, Arc<JobSpec>>,
+    /// Those of `specs` that may have fewer tasks and other notifications now, and when they were submitted.
+    pub revised: BTreeMap<JobKey, Timestamp>,
     /// With their backend's own state.
     pub jobs: Vec<(Job, String)>,
     /// When some of their new usage was.
@@ -187,6 +190,14 @@ impl Write<'_> {
 
     async fn save_submissions(&mut self, changes: &Changes) -> Result<()> {
         self.await_notifications(changes.submitted.iter().map(|(key, new)| (*key, &new.spec.notify))).await?;
+        for (key, submitted_at) in &changes.revised {
+            let spec = &changes.specs[key];
+            sql!("UPDATE jobs SET submitted_at = ? WHERE key = ?", submitted_at, key).run(&mut self.tx).await?;
+            let tasks = spec.tasks.len() as u64;
+            sql!("DELETE FROM tasks WHERE job_key = ? AND number > ?", key, tasks).run(&mut self.tx).await?;
+            sql!("DELETE FROM notifications WHERE job_key = ?", key).run(&mut self.tx).await?;
+            self.await_notifications([(*key, &spec.notify)].into_iter()).await?;
+        }
         let ids = changes.other_ids.iter().map(|(job, id)| values![id, job]).collect();
         sql::insert(&mut self.tx, "other_job_ids", ids, "ON CONFLICT DO NOTHING").await?;
         let opened = changes.opened_submissions.iter().map(|it| values![it.token, it.cluster, it.json]).collect();

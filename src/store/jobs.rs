@@ -31,6 +31,15 @@ pub struct JobFilter {
     pub project: Option<String>,
     /// Only jobs that hold part of this node now.
     pub node: Option<String>,
+    /// Only jobs that name this node group.
+    pub node_group: Option<String>,
+    /// Only jobs that were last submitted, started or ended at this time or later.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub changed_since: Option<Timestamp>,
+    /// Only jobs in one of these states.
+    #[serde(skip)]
+    #[param(ignore)]
+    pub states: Option<Vec<JobState>>,
     /// Defaults to `id`.
     #[param(inline)]
     pub sort: Option<JobSort>,
@@ -59,6 +68,21 @@ words! {
 impl JobSort {
     pub fn usual_direction(self) -> Direction {
         if matches!(self, Self::Id | Self::Priority) { Direction::Descending } else { Direction::Ascending }
+    }
+}
+
+impl JobFilter {
+    fn ordering(&self) -> Order<'static> {
+        let sort = self.sort.unwrap_or(JobSort::Id);
+        let by: &[By] = match sort {
+            JobSort::Id => &[By::Number("key")],
+            // It begins with the name, in lower case.
+            JobSort::Name => &[By::Text("search_text"), By::Number("key")],
+            JobSort::Owner => &[By::Text("lower_owner"), By::Number("key")],
+            JobSort::State => &[By::Text("state"), By::Number("key")],
+            JobSort::Priority => &[By::Number("priority"), By::Number("key")],
+        };
+        Order { by, descending: self.order.unwrap_or(sort.usual_direction()) == Direction::Descending }
     }
 }
 
@@ -121,17 +145,30 @@ impl Store {
         filter: &JobFilter,
         paging: &Paging,
     ) -> Result<Page<Job>> {
+        self.select_jobs("*", cluster, sight, filter).await?.page(self.readers(), filter.ordering(), paging, job).await
+    }
+
+    async fn select_jobs(
+        &self,
+        what: &str,
+        cluster: Option<&str>,
+        sight: Option<&Sight<'_>>,
+        filter: &JobFilter,
+    ) -> Result<Sql> {
         let sort = filter.sort.unwrap_or(JobSort::Id);
+        let naming = |group: &String| containing(r#""node_groups":["#) + &containing(&format!("\"{group}\""))[1..];
         let is_narrow = filter.owner.is_some()
             || filter.active == Some(true)
             || sort != JobSort::Id
             || sight.is_some_and(|it| it.hides(cluster));
         // Left to itself, SQLite would walk the cluster's whole history to find a few jobs.
-        let mut found = sql!("SELECT * FROM jobs WHERE 1 = 1")
+        let mut found = sql!(format!("SELECT {what} FROM jobs WHERE 1 = 1"))
             .and(if is_narrow { "cluster || '' = ?" } else { "cluster = ?" }, cluster)
             .then(within(sight, cluster))
             .and("state = ?", filter.state)
             .and("project = ?", filter.project.as_ref())
+            .and("LOWER(facts) LIKE ? ESCAPE '!'", filter.node_group.as_ref().map(naming))
+            .and("COALESCE(ended_at, started_at, submitted_at) >= ?", filter.changed_since)
             .and(
                 "key IN (SELECT a.job_key FROM allocations a JOIN nodes n ON n.key = a.node_key WHERE LOWER(n.name) = ?)",
                 filter.node.as_deref().map(str::to_ascii_lowercase),
@@ -147,16 +184,11 @@ impl Store {
         if let Some(text) = filter.q.as_deref().map(str::trim) {
             found = found.then(self.matching(text).await?);
         }
-        let by: &[By] = match sort {
-            JobSort::Id => &[By::Number("key")],
-            // It begins with the name, in lower case.
-            JobSort::Name => &[By::Text("search_text"), By::Number("key")],
-            JobSort::Owner => &[By::Text("lower_owner"), By::Number("key")],
-            JobSort::State => &[By::Text("state"), By::Number("key")],
-            JobSort::Priority => &[By::Number("priority"), By::Number("key")],
-        };
-        let descending = filter.order.unwrap_or(sort.usual_direction()) == Direction::Descending;
-        found.page(self.readers(), Order { by, descending }, paging, job).await
+        if let Some(states) = &filter.states {
+            let states = Vec::from_iter(states.iter().map(|state| state.as_str())).join("', '");
+            found = found.then(sql!(format!("AND state IN ('{states}')")));
+        }
+        Ok(found)
     }
 
     /// What is common is found sooner by reading the jobs in their order. PostgreSQL weighs that by itself.

@@ -31,6 +31,12 @@ pub struct Order<'a> {
 impl Order<'_> {
     pub const NEWEST_FIRST: Self = Self { by: &[By::Number("key")], descending: true };
 
+    pub fn clause(&self) -> Sql {
+        let direction = if self.descending { " DESC" } else { "" };
+        let columns = self.by.iter().map(|by| format!("{}{direction}", by.column()));
+        sql!(format!("ORDER BY {}", Vec::from_iter(columns).join(", ")))
+    }
+
     fn cursor_at(&self, row: &Row) -> Result<String> {
         let values = self.by.iter().map(|by| match by {
             By::Number(column) => row.get::<i64>(column).map(Json::from),
@@ -59,7 +65,7 @@ impl Sql {
         read: fn(&Row) -> Result<T>,
     ) -> Result<Page<T>> {
         let limit = paging.checked_limit()?;
-        let (beyond, direction) = if order.descending { ("<", " DESC") } else { (">", "") };
+        let beyond = if order.descending { "<" } else { ">" };
         let each =
             |show: &dyn Fn(&str) -> String| order.by.iter().map(|by| show(by.column())).collect::<Vec<_>>().join(", ");
         if let Some(cursor) = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty()) {
@@ -67,8 +73,7 @@ impl Sql {
             let condition = format!("AND ({}) {beyond} ({})", each(&str::to_owned), each(&|_| "?".into()));
             self = self.then(Sql::new(condition, order.values_of(cursor).ok_or(refusal)?));
         }
-        let sorted = format!("ORDER BY {} LIMIT ?", each(&|column| format!("{column}{direction}")));
-        let rows = self.then(sql!(sorted, limit + 1)).rows(from).await?;
+        let rows = self.then(order.clause()).then(sql!("LIMIT ?", limit + 1)).rows(from).await?;
         let (shown, more) = rows.split_at(rows.len().min(limit as usize));
         let next = shown.last().filter(|_| !more.is_empty()).map(|row| order.cursor_at(row)).transpose()?;
         Ok(Page { items: shown.iter().map(read).collect::<Result<_>>()?, next })

@@ -241,3 +241,17 @@ async fn a_mistake_gets_a_message_that_names_its_cause() {
         assert_contains(&run(command, "").await.refused(), cause);
     }
 }
+
+#[tokio::test]
+async fn bash_completes_commands_and_each_has_a_manual_page() {
+    let sandbox = Sandbox::new();
+    let completions = run(sandbox.nodehouse(&["completions", "bash"]), "").await.ok();
+    let typing = "COMP_WORDS=(nodehouse job submit --swe) COMP_CWORD=3; _nodehouse nodehouse --swe submit";
+    let script = format!("{completions}\n{typing}\necho $COMPREPLY");
+    assert_eq!(run(std::process::Command::new("bash"), &script).await.ok(), "--sweep\n");
+
+    run(sandbox.nodehouse(&["man", sandbox.path("man1").to_str().unwrap()]), "").await.ok();
+    let page = |name: &str| std::fs::read_to_string(sandbox.path(&format!("man1/{name}.1"))).unwrap();
+    assert_contains(&page("nodehouse"), r"nodehouse\-job(1)");
+    assert_contains(&page("nodehouse-job-submit"), r"\-\-sweep");
+}

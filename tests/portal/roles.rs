@@ -45,6 +45,9 @@ async fn fixture(owner: &Client, name: &str, value: &str) -> String {
         ("cluster", "") => "main".into(),
         (_, "") => panic!("write {{{name}=VALUE}}"),
         (_, "@job") => owner.run("true").await.id.to_string(),
+        (_, "@draft") => {
+            owner.post(&cluster("/jobs/new"), json!({"tasks": [{"command": "true"}]})).await.ok()["id"].to_string()
+        }
         (_, "@canceled") => {
             let job = owner.run("true").await;
             job.cancel().await.ok();

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::cluster::Cluster;
 use super::job::{ActiveJob, Awaited};
 use crate::backend::{Error, Submission};
-use crate::model::job::{Job, JobEventKind};
+use crate::model::job::{Job, JobEventKind, JobState};
 use crate::model::person::AuditRecord;
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, JobKey, units};
@@ -25,6 +25,9 @@ impl Cluster {
             if let Some(earlier) = submission.earlier(&self.site.store, &self.site.name).await? {
                 return Ok(earlier);
             }
+        }
+        if submission.is_draft {
+            return Ok(self.admit(submission, Vec::new()));
         }
         Ok(self.awaited(&submission.spec).await?.and_then(|awaited| self.admit(submission, awaited)))
     }
@@ -54,18 +57,22 @@ impl Cluster {
     }
 
     fn admit(&mut self, submission: Submission, awaited: Vec<Awaited>) -> Result<Job, Error> {
-        let Submission { owner, account, spec, warnings, idempotency_key, audit } = submission;
+        let Submission { owner, account, spec, warnings, idempotency_key, is_draft, audit } = submission;
         let mut active = self.draft_as(JobKey(self.site.store.next_key()), &owner.name, &account, spec);
         (active.job.owner_key, active.memo.awaited) = (Some(owner.key), awaited);
         active.job.facts.held = active.spec.held;
         self.check_room(&active)?;
-        self.check_fit(&active, true)?;
+        match is_draft {
+            true => (active.job.state, active.job.facts.draft) = (JobState::Configuring, true),
+            false => self.check_fit(&active, true)?,
+        }
         let (job, changes) = (active.job.clone(), &mut self.batch.changes);
         self.last_job_id = job.id;
-        active.log(JobEventKind::Submitted, format!("Submitted by {}.", job.owner), changes);
-        for warning in warnings {
-            active.log(JobEventKind::Warning, format!("Warning. {warning}"), changes);
+        match is_draft {
+            true => active.log(JobEventKind::Created, format!("Created by {}.", job.owner), changes),
+            false => active.log(JobEventKind::Submitted, format!("Submitted by {}.", job.owner), changes),
         }
+        active.log_warnings(warnings, changes);
         changes.submitted.insert(job.key, Submitted { spec: active.spec.clone(), idempotency_key });
         changes.audit.push(AuditRecord { message: format!("Job {} of {}", job.id, job.cluster), ..audit });
         self.add_job(active);

@@ -54,20 +54,38 @@ pub struct Cut {
     pub kind: CutKind,
     /// A sentence.
     pub why: String,
+    /// With no time between TERM and KILL.
+    #[serde(default)]
+    pub is_forced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CutKind {
     Cancel,
+    /// Like a cancel, but what had started has failed.
+    Fail,
+    Finish,
     Requeue,
     /// They run again if they are rerunnable.
     Loss,
 }
 
+impl CutKind {
+    /// Whether its subtasks are not queued again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Cancel | Self::Fail | Self::Finish)
+    }
+}
+
 impl Cut {
+    /// Of all subtasks.
+    pub fn new(kind: CutKind, why: String) -> Self {
+        Self { subtasks: 0..u32::MAX, at: Timestamp::now(), kind, why, is_forced: false }
+    }
+
     pub fn loss(why: String) -> Self {
-        Self { subtasks: 0..u32::MAX, at: Timestamp::now(), kind: CutKind::Loss, why }
+        Self::new(CutKind::Loss, why)
     }
 }
 
@@ -90,8 +108,8 @@ impl Grant {
         self.run.map_or(self.left.start, |run| run.subtask) < subtasks.end && subtasks.start < self.left.end
     }
 
-    /// A cancel counts before any other.
+    /// A final one counts before any other.
     pub fn cut_of(&self, subtask: u32) -> Option<&Cut> {
-        self.cuts.iter().filter(|cut| cut.subtasks.contains(&subtask)).min_by_key(|cut| cut.kind != CutKind::Cancel)
+        self.cuts.iter().filter(|cut| cut.subtasks.contains(&subtask)).min_by_key(|cut| !cut.kind.is_final())
     }
 }

@@ -12,7 +12,7 @@ use super::records::Fate;
 use super::rerunning::Rerun;
 use crate::backend::{Error, JobOrder};
 use crate::link::control::ToAgent;
-use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Signal};
+use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Manner, Signal};
 use crate::model::job::JobEventKind;
 use crate::model::node::Health;
 use crate::model::spec::{JobSpec, TaskKind, TaskSpec};
@@ -38,21 +38,24 @@ impl Cluster {
 
     fn command_active_job(
         &mut self,
-        JobOrder { job, command, part, by_operator, audit }: &JobOrder,
+        JobOrder { job, command, part, manner, by_operator, audit }: &JobOrder,
     ) -> Result<(), Error> {
         let (key, by, now) = (job.key, &audit.actor, Timestamp::now());
         let Some(active) = self.jobs.get(&key) else { return conflict("The job has already ended.") };
-        let selection = select(active, *part)?;
         match *command {
             JobCommand::Cancel if part.is_whole() => {
-                if !matches!(active.stop(), Some(Stop::Cancel { .. })) {
-                    self.stop_job(key, Stop::Cancel { by: by.clone() }, now);
+                let earlier = active.stop().filter(|stop| matches!(stop, Stop::Cancel { .. })).cloned();
+                if earlier.is_none() || manner.force {
+                    self.stop_in_manner(key, earlier.unwrap_or(Stop::Cancel { by: manner.after(by) }), manner);
                 }
                 return Ok(());
             }
             _ if active.stop().is_some() => return conflict("The job is being stopped."),
-            JobCommand::Cancel => self.cancel_part(key, &selection, by)?,
-            JobCommand::Signal(signal) => self.signal(key, &selection, signal)?,
+            JobCommand::Cancel => {
+                let kind = if manner.fail { CutKind::Fail } else { CutKind::Cancel };
+                self.end_part(key, *part, Cut::new(kind, format!("Canceled by {}.", manner.after(by))), manner)?
+            }
+            JobCommand::Signal(signal) => self.signal(key, &select(active, *part)?, signal)?,
             _ if !part.is_whole() => return conflict("The built-in scheduler does this only for a whole job."),
             JobCommand::Hold | JobCommand::Release
                 if !by_operator && active.memo.hold.as_ref().is_some_and(|it| it.is_imposed) =>
@@ -101,24 +104,28 @@ impl Cluster {
     }
 
     /// Says whether any of them was in a grant.
-    pub fn cut_selection(&mut self, job: JobKey, selection: &Selection, kind: CutKind, why: &str) -> bool {
+    pub fn cut_selection(&mut self, job: JobKey, selection: &Selection, cut: &Cut) -> bool {
         let grants = self.grants_with(job, selection);
         for (allocation, grant, subtasks) in grants.iter().cloned() {
-            let is_repeated = |cut: &Cut| cut.kind == kind && cut.subtasks == subtasks;
+            let is_repeated = |it: &Cut| (it.kind, it.is_forced, &it.subtasks) == (cut.kind, cut.is_forced, &subtasks);
             if !self.allocations[&allocation].grants[&grant].cuts.iter().any(is_repeated) {
-                self.cut(allocation, grant, Cut { subtasks, at: Timestamp::now(), kind, why: why.into() });
+                self.cut(allocation, grant, Cut { subtasks, ..cut.clone() });
             }
         }
         !grants.is_empty()
     }
 
-    fn cancel_part(&mut self, key: JobKey, selection: &Selection, by: &str) -> Result<(), Error> {
-        let mut has_effect = self.cut_selection(key, selection, CutKind::Cancel, &format!("Canceled by {by}."));
+    fn end_part(&mut self, key: JobKey, part: JobPart, cut: Cut, manner: &Manner) -> Result<(), Error> {
+        if self.jobs[&key].job.facts.draft {
+            return conflict("The job has not been submitted yet.");
+        }
+        let (selection, cut) = (select(&self.jobs[&key], part)?, Cut { is_forced: manner.force, ..cut });
+        let mut has_effect = self.cut_selection(key, &selection, &cut);
         let job = self.job(key);
-        for (task, subtasks) in selection {
+        for (task, subtasks) in &selection {
             let task = job.task(*task);
             has_effect |= task.pending.count_in(subtasks.clone()) > 0;
-            task.cancel(subtasks.clone());
+            task.skip(subtasks.clone(), cut.kind == CutKind::Finish);
             if task.progress.counts.queued == 0 && has_effect {
                 task.progress.reason.clear();
             }
@@ -148,12 +155,20 @@ impl Cluster {
             (Amendment::RerunFailed { memory_mb }, _) => return self.rerun(key, Rerun::Failed { memory_mb }, by).await,
             (_, None) => conflict("The job has already ended."),
             (_, Some(Some(_))) => conflict("The job is being stopped."),
-            (Amendment::Finish, _) if self.jobs[&key].job.started_at.is_none() => {
+            (Amendment::Finish(..), _) if self.jobs[&key].job.started_at.is_none() => {
                 conflict("It has not run yet. Cancel it instead.")
             }
-            (Amendment::Finish, _) => {
-                self.stop_job(key, Stop::Finish { by: by.into() }, Timestamp::now());
+            (Amendment::Finish(part, manner), _) if part.is_whole() => {
+                self.stop_in_manner(key, Stop::Finish { by: manner.after(by) }, &manner);
                 Ok(())
+            }
+            (Amendment::Finish(part, manner), _) => {
+                let cut = Cut::new(CutKind::Finish, format!("Finished by {}.", manner.after(by)));
+                let deed = format!("finished {}", part.of("the job"));
+                self.end_part(key, part, cut, &manner).map(|()| self.log_change(key, by, &deed))
+            }
+            (Amendment::Revise { spec, warnings, submitted }, _) => {
+                return self.revise(key, *spec, warnings, submitted).await;
             }
             (Amendment::AddTasks(tasks), _) => self.add_tasks(key, tasks, by),
             (Amendment::Change(change), _) => self.change(key, change, by),
@@ -186,7 +201,8 @@ impl Cluster {
     }
 
     fn change(&mut self, key: JobKey, change: JobChange, by: &str) -> Result<(), Error> {
-        let JobChange { name, priority, hold_until, run_until_canceled, progress, progress_message } = change;
+        let JobChange { name, priority, hold_until, run_until_canceled, progress, progress_message, properties } =
+            change;
         progress_message.iter().try_for_each(|message| check_label("progress_message", message))?;
         if progress > Some(100) {
             return Err(Invalid::new("progress", "Progress is from 0 to 100.").into());
@@ -201,13 +217,16 @@ impl Cluster {
             run_until_canceled.map(|is_on| {
                 format!("let the job {}", if is_on { "run until it is canceled" } else { "end with its tasks" })
             }),
+            properties.as_ref().map(|_| "changed the job's properties".into()),
         ];
         if deeds.iter().any(Option::is_some) {
             let mut spec = JobSpec::clone(&self.jobs[&key].spec);
             (spec.name, spec.priority, spec.hold_until) =
                 (name.unwrap_or(spec.name), priority.or(spec.priority), hold_until.or(spec.hold_until));
             spec.run_until_canceled = run_until_canceled.unwrap_or(spec.run_until_canceled);
-            self.set_spec(key, spec.normalized()?);
+            spec.properties = properties.unwrap_or(spec.properties);
+            let is_draft = self.jobs[&key].job.facts.draft;
+            self.set_spec(key, if is_draft { spec.check_draft().map(|()| spec)? } else { spec.normalized()? });
             deeds.iter().flatten().for_each(|deed| self.log_change(key, by, deed));
         }
         let facts = &mut self.job(key).job.facts;
@@ -238,6 +257,26 @@ impl Cluster {
         let deadline = self.jobs.get(&key).filter(|job| job.stop().is_none()).and_then(ActiveJob::deadline);
         if let Some(deadline) = deadline.filter(|deadline| *deadline <= now) {
             self.stop_job(key, Stop::TimeLimit, deadline);
+        }
+    }
+
+    fn stop_in_manner(&mut self, key: JobKey, stop: Stop, manner: &Manner) {
+        if manner.graceful && self.jobs[&key].stop().is_none() {
+            return self.job(key).memo.graceful_stop = Some(stop);
+        }
+        if manner.force {
+            self.job(key).memo.is_forced = true;
+            self.jobs[&key].allocations.clone().into_iter().for_each(|held| self.work(held).0.told.forget_close());
+        }
+        self.stop_job(key, stop, Timestamp::now());
+    }
+
+    pub fn end_graceful_stop(&mut self, key: JobKey, now: Timestamp) {
+        let job = &self.jobs[&key];
+        let is_idle =
+            || job.stop().is_none() && job.allocations.iter().all(|it| self.allocations[it].grants.is_empty());
+        if let Some(stop) = job.memo.graceful_stop.clone().filter(|_| is_idle()) {
+            self.stop_job(key, stop, now);
         }
     }
 

@@ -17,6 +17,7 @@ mod placing;
 mod records;
 mod reports;
 mod rerunning;
+mod revising;
 mod standing;
 mod telling;
 #[cfg(test)]

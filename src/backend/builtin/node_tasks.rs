@@ -61,7 +61,8 @@ impl Cluster {
     /// Holds on to the job's place on a node, now that none of its processes is left there, for its release task.
     pub fn release_node(&mut self, job: JobKey, node: NodeKey, (held, lent): (Share, Option<Share>)) {
         let now = Timestamp::now();
-        if self.jobs[&job].task_of_kind(TaskKind::NodeRelease).is_some() && !held.cores.is_empty() {
+        let active = &self.jobs[&job];
+        if active.task_of_kind(TaskKind::NodeRelease).is_some() && !held.cores.is_empty() && !active.memo.is_forced {
             let key = self.open_allocation(job, node, now);
             let (allocation, ..) = self.work(key);
             (allocation.is_release, allocation.held, allocation.lent) = (true, held, lent);

@@ -12,7 +12,7 @@ use super::workstations::Station;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
-use crate::model::node::{Health, Node, NodeRole, NodeState, is_mass_silence};
+use crate::model::node::{GROUPS_OF_ALL, Health, Node, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Build, Offer};
 
@@ -46,7 +46,7 @@ impl Member {
                 sockets: facts.sockets,
                 memory_mb: facts.memory_mb,
                 gpu_models: facts.gpu_devices.iter().map(|gpu| gpu.model.to_lowercase()).collect(),
-                groups: groups.clone(),
+                groups: groups.iter().cloned().chain(GROUPS_OF_ALL.map(str::to_ascii_lowercase)).collect(),
                 only_account: facts.only_account.clone(),
             },
             availability,

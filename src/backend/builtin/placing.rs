@@ -68,6 +68,7 @@ impl Cluster {
             if self.jobs[&key].stop().is_none() && self.jobs[&key].has_failed_enough() {
                 self.stop_job(key, Stop::RunFailed, now);
             }
+            self.end_graceful_stop(key, now);
             let lent = self.lent_by(key, now);
             let job = self.jobs.get_mut(&key).expect("only active jobs are touched");
             self.planner.set_demand(key, job.demand(lent, now));

@@ -135,6 +135,8 @@ impl Work<'_> {
             (Some(stop @ Stop::TimeLimit), _) => (AttemptState::Failed, self.job.explain(stop)),
             (Some(stop), _) => (AttemptState::Canceled, self.job.explain(stop)),
             (None, Some(Cut { kind: CutKind::Cancel, why, .. })) => (AttemptState::Canceled, why.clone()),
+            (None, Some(Cut { kind: CutKind::Fail, why, .. })) => (AttemptState::Failed, why.clone()),
+            (None, Some(Cut { kind: CutKind::Finish, why, .. })) => (AttemptState::Finished, why.clone()),
             (None, Some(Cut { kind: CutKind::Requeue, why, .. })) => (AttemptState::Lost, why.clone()),
             (None, cut) => self.loss(grant, cut.map_or("It was stopped.", |cut| &cut.why)),
         }
@@ -202,8 +204,8 @@ impl Work<'_> {
         let Some(grant) = self.allocation.grants.remove(&key) else { return };
         let task = self.job.task(grant.seat.task);
         task.pending.insert(grant.left);
-        for cut in grant.cuts.into_iter().filter(|cut| cut.kind == CutKind::Cancel) {
-            self.job.task(grant.seat.task).cancel(cut.subtasks);
+        for cut in grant.cuts.into_iter().filter(|cut| cut.kind.is_final()) {
+            self.job.task(grant.seat.task).skip(cut.subtasks, cut.kind == CutKind::Finish);
             self.job.needs_review = true;
         }
         self.vacated.extend(grant.others.into_iter().map(|other| (other, key)));
@@ -220,7 +222,7 @@ impl Work<'_> {
             // A subtask that may have started unseen must not run again, nor may a keeper die on it for ever.
             let (blames_the_next, (state, reason)) = match fate {
                 Fate::Stopped => (false, self.cut_short(grant, subtask)),
-                _ if grant.cut_of(subtask).is_some_and(|cut| cut.kind == CutKind::Cancel) => {
+                _ if grant.cut_of(subtask).is_some_and(|cut| cut.kind.is_final()) => {
                     (false, self.cut_short(grant, subtask))
                 }
                 Fate::Broken(why) => (is_fragile || self.allocation.offset == 0, (AttemptState::Failed, why.clone())),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::cluster::Cluster;
-use super::grant::CutKind;
+use super::grant::{Cut, CutKind};
 use super::job::{ActiveJob, Memo, Stop};
 use super::managing::{Selection, conflict, select};
 use crate::backend::Error;
@@ -32,6 +32,9 @@ impl Cluster {
         self.flush().await?;
         let stored = self.site.store.stored_job(key).await?;
         let (state, has_ended) = (stored.job.state, stored.job.state.has_ended());
+        if stored.job.facts.draft {
+            return Ok(conflict("The job has never been submitted."));
+        }
         if what == Rerun::All && !state.can_requeue() || state == JobState::Finished {
             let advice = if has_ended { "Clone it to run it again." } else { "It has not run yet." };
             return Ok(conflict(&format!("The job is {state}. {advice}")));
@@ -163,7 +166,7 @@ impl Cluster {
     }
 
     fn rerun_part(&mut self, key: JobKey, selection: &Selection, failed: &[RangeSet], by: &str) {
-        self.cut_selection(key, selection, CutKind::Requeue, &format!("Requeued by {by}."));
+        self.cut_selection(key, selection, &Cut::new(CutKind::Requeue, format!("Requeued by {by}.")));
         let job = self.jobs.get_mut(&key).expect("it is active");
         for (number, subtasks) in selection {
             let task = job.task(*number);

@@ -37,6 +37,11 @@ impl Told {
     pub fn nothing_yet() -> Self {
         Self { is_new: true, ..Self::default() }
     }
+
+    /// So that it is sent again, with less time.
+    pub fn forget_close(&mut self) {
+        self.close = false;
+    }
 }
 
 pub fn kept_bytes_per_run(job: &ActiveJob) -> u64 {
@@ -47,7 +52,9 @@ pub fn kept_bytes_per_run(job: &ActiveJob) -> u64 {
 impl Allocation {
     /// What the agent has not been told yet.
     pub fn news(&mut self, key: AllocationKey, job: &ActiveJob, grace_ms: u64) -> Vec<ToAgent> {
+        let unless_forced = |is_forced| if is_forced { 0 } else { grace_ms };
         if self.is_closing {
+            let grace_ms = unless_forced(job.memo.is_forced);
             let is_new = !std::mem::replace(&mut self.told.close, true);
             return Vec::from_iter(is_new.then_some(ToAgent::Close { allocation: key, grace_ms }));
         }
@@ -70,7 +77,7 @@ impl Allocation {
                 allocation: key,
                 grant,
                 stop: cut.subtasks.clone(),
-                grace_ms,
+                grace_ms: unless_forced(cut.is_forced),
             }));
         }
         if !self.is_release && self.told.clock.replace(clock) != Some(clock) {

@@ -40,7 +40,7 @@ impl Slurm {
         let is_partial = matches!(&done, Err(Failure::Refused(words)) if words.contains("No error"));
         if done.is_ok() || is_partial {
             let is_whole_cancel = matches!(command, JobCommand::Cancel) && part.is_whole();
-            self.record(&order, is_whole_cancel.then(|| audit.actor.clone())).await.map_err(unrecorded)?;
+            self.record(&order, is_whole_cancel.then(|| order.manner.after(&audit.actor))).await.map_err(unrecorded)?;
         }
         self.look_at(job.key, &ids).await;
         match (done, command) {

@@ -117,7 +117,7 @@ impl Slurm {
         if let Some(earlier) = submission.earlier(store, &self.tools.config.name).await.map_err(unrecorded)? {
             return Ok(Err(earlier?.key));
         }
-        let Submission { owner, account, spec, warnings, idempotency_key, audit } = submission;
+        let Submission { owner, account, spec, warnings, idempotency_key, audit, .. } = submission;
         let open = || ledger.intents.values().filter(|it| it.owner_key == owner.key);
         if let Some(earlier) = open().find(|it| idempotency_key.is_some() && it.idempotency_key == idempotency_key) {
             return Ok(Err(earlier.key));

@@ -157,7 +157,7 @@ pub struct Filter {
     /// An id, or part of a name, project or owner
     #[arg(value_name = "TEXT")]
     q: Option<String>,
-    /// queued, running, finished, failed, canceled or unknown
+    /// configuring, queued, running, finished, failed, canceled or unknown
     #[arg(long)]
     state: Option<JobState>,
     /// Only those that have not ended

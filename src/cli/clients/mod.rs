@@ -31,7 +31,7 @@ use anyhow::Result;
 
 use self::api::Api;
 use self::screen::Screen;
-pub use self::screen::harmless;
+pub use self::screen::{harmless, print};
 pub use self::user::read_password;
 use crate::model::cluster::Cluster;
 

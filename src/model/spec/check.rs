@@ -7,12 +7,43 @@ use crate::model::exit_codes::ExitCodes;
 use crate::model::{check_label, check_name, hostlist, shorten, units};
 
 const MAX_UNITS: u32 = 10_000_000;
+const MAX_DRAFT_BYTES: usize = 4 << 20;
 const MAX_RETRIES: u32 = 100;
 const MAX_ENTRIES: usize = 100;
 const MAX_JOB_DEPENDENCIES: usize = 1000;
 
 impl JobSpec {
-    pub(super) fn check(&self) -> Result<(), Invalid> {
+    /// For a job that is configuring. Its parts may not fit together yet, so only their sizes are judged.
+    pub fn check_draft(&self) -> Result<(), Invalid> {
+        self.check_labels()?;
+        check_resources(self.cores, self.memory_mb)?;
+        check_units(self.min_units, None)?;
+        self.time_limit_seconds.into_iter().try_for_each(check_time_limit)?;
+        self.notify.check().map_err(|fault| fault.within("notify"))?;
+        check_entries("node_groups", self.node_groups.len(), MAX_ENTRIES)?;
+        self.node_groups.iter().try_for_each(|group| check_name("node_groups", group))?;
+        check_properties(&self.properties)?;
+        refuse_if(!self.script.is_empty(), "script", "A job that is configuring has its scripts in its tasks.")?;
+        for (index, task) in self.tasks.iter().enumerate() {
+            let sweep = task.sweep.iter().try_for_each(|sweep| sweep.check().map_err(|fault| fault.within("sweep")));
+            let limit = task.time_limit_seconds.into_iter().try_for_each(check_time_limit);
+            let counts = check_units_per_node(task).and(check_units(task.min_units, task.max_units));
+            let checked = check_label("name", &task.name).and(sweep).and(limit).and(counts);
+            checked.map_err(|fault| fault.within(&format!("tasks[{index}]")))?;
+        }
+        self.check_size()?;
+        let is_large = serde_json::to_vec(self).is_ok_and(|json| json.len() > MAX_DRAFT_BYTES);
+        refuse_if(is_large, "tasks", &format!("A job's description is at most {} MiB.", MAX_DRAFT_BYTES >> 20))
+    }
+
+    fn check_size(&self) -> Result<(), Invalid> {
+        let message = format!("A job has at most {MAX_TASKS} tasks; use a sweep for many similar runs.");
+        refuse_if(self.tasks.len() > MAX_TASKS, "tasks", &message)?;
+        let message = format!("A job has at most {} runs in all; split this one.", units::grouped(MAX_SUBTASKS));
+        refuse_if(self.subtasks() > MAX_SUBTASKS, "tasks", &message)
+    }
+
+    fn check_labels(&self) -> Result<(), Invalid> {
         let Self { name, project, partition, qos, reservation, gpu_type, .. } = self;
         let labels = [("name", name), ("project", project), ("partition", partition), ("qos", qos)];
         let labels = labels.into_iter().chain([
@@ -20,9 +51,13 @@ impl JobSpec {
             ("gpu_type", gpu_type),
             ("template", &self.template),
         ]);
-        labels.into_iter().try_for_each(|(field, text)| check_label(field, text))?;
+        labels.into_iter().try_for_each(|(field, text)| check_label(field, text))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        self.check_labels()?;
         let has_gpus = (0..self.tasks.len()).any(|index| self.gpus_of(index) > 0);
-        if self.gpus == Some(0) || !has_gpus && !gpu_type.is_empty() {
+        if self.gpus == Some(0) || !has_gpus && !self.gpu_type.is_empty() {
             return Err(Invalid::new("gpus", "Ask for at least one GPU, or leave out both their number and type."));
         }
         check_resources(self.cores, self.memory_mb)?;
@@ -37,8 +72,7 @@ impl JobSpec {
             return Err(Invalid::new("tasks", "The job has nothing to run: give it a command or a script."));
         }
         if self.tasks.len() > MAX_TASKS {
-            let message = format!("A job has at most {MAX_TASKS} tasks; use a sweep for many similar runs.");
-            return Err(Invalid::new("tasks", message));
+            return self.check_size();
         }
         for index in 0..self.tasks.len() {
             self.check_task(index).map_err(|fault| fault.within(&format!("tasks[{index}]")))?;
@@ -55,10 +89,7 @@ impl JobSpec {
                 return Err(Invalid::new("max_cores", message));
             }
         }
-        if self.subtasks() > MAX_SUBTASKS {
-            let message = format!("A job has at most {} runs in all; split this one.", units::grouped(MAX_SUBTASKS));
-            return Err(Invalid::new("tasks", message));
-        }
+        self.check_size()?;
         self.check_for_cycles()
     }
 
@@ -109,7 +140,7 @@ impl JobSpec {
         check_paths(&task.work_dir, &task.stdout, &task.stderr)?;
         check_environment("env", &task.env)?;
         task.sweep.iter().try_for_each(|sweep| sweep.check().map_err(|fault| fault.within("sweep")))?;
-        if task.asterisk && task.sweep.is_none() {
+        if task.asterisk && task.value(1).is_none() {
             return Err(Invalid::new("asterisk", "Only a sweep has a value to put in place of *."));
         }
         check_text("stdin", &task.stdin, MAX_PATH_BYTES)?;
@@ -137,8 +168,8 @@ impl JobSpec {
 
     fn check_spread(&self, task: &TaskSpec) -> Result<(), Invalid> {
         check_units(task.min_units, task.max_units)?;
+        check_units_per_node(task)?;
         let each = task.units_per_node.unwrap_or(1);
-        refuse_if(!(1..=1 << 16).contains(&each), "units_per_node", "Choose between 1 and 65,536, or leave it out.")?;
         let required = check_nodes("required_nodes", &task.required_nodes)?;
         let allowed = if required.is_empty() { Vec::new() } else { check_nodes("nodes", &self.nodes)? };
         let allowed: HashSet<_> = allowed.into_iter().collect();
@@ -219,6 +250,11 @@ fn check_units(least: Option<u32>, most: Option<u32>) -> Result<(), Invalid> {
         refuse_if(count.is_some_and(|count| !(1..=MAX_UNITS).contains(&count)), field, &message)?;
     }
     refuse_if(most.is_some() && most < least, "max_units", "The maximum is below the minimum.")
+}
+
+fn check_units_per_node(task: &TaskSpec) -> Result<(), Invalid> {
+    let is_wrong = task.units_per_node.is_some_and(|each| !(1..=1 << 16).contains(&each));
+    refuse_if(is_wrong, "units_per_node", "Choose between 1 and 65,536, or leave it out.")
 }
 
 fn check_nodes(field: &str, list: &str) -> Result<Vec<String>, Invalid> {

@@ -1,23 +1,30 @@
-//! Changes to a job that has been submitted, on a cluster that has the feature `workflows`.
+//! Jobs that are configuring, and changes to those that have been submitted, on a cluster that has the feature `workflows`.
 
 use axum::extract::State;
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Reply;
-use super::jobs::JobPath;
+use super::commands::Stopping;
+use super::jobs::{JobPath, created};
+use super::site::ClusterPath;
 use crate::model::command::JobChange;
 use crate::model::job::Job;
-use crate::model::spec::TaskSpec;
-use crate::service::Caller;
+use crate::model::spec::{JobSpec, TaskSpec};
+use crate::service::configuring::{Added, Revision};
 use crate::service::jobs::Accepted;
+use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path};
 
 pub fn routes() -> OpenApiRouter<Portal> {
     OpenApiRouter::new()
+        .routes(routes!(create_job))
+        .routes(routes!(replace_job_spec))
+        .routes(routes!(submit_configured_job))
         .routes(routes!(add_tasks))
         .routes(routes!(change_job))
         .routes(routes!(finish_job))
@@ -40,13 +47,13 @@ struct Rerun {
 
 /// Add tasks to a job of your own
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/tasks", tag = "tasks", params(JobPath),
-    request_body = NewTasks, responses((status = OK, body = Accepted)))]
+    request_body = NewTasks, responses((status = OK, body = Added)))]
 async fn add_tasks(
     portal: State<Portal>,
     caller: Caller,
     Path(at): Path<JobPath>,
     Json(new): Json<NewTasks>,
-) -> Reply<Accepted> {
+) -> Reply<Added> {
     portal.service.add_tasks(&caller, &at.cluster, at.id, new.tasks).await.map(Json)
 }
 
@@ -62,11 +69,49 @@ async fn change_job(
     portal.service.change_job(&caller, &at.cluster, at.id, change).await.map(Json)
 }
 
-/// Stop a job, and let it end as finished
+/// Stop a job, or a part of it, and let that end as finished
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/finish", tag = "jobs", params(JobPath),
-    responses((status = OK, body = Job)))]
-async fn finish_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Job> {
-    portal.service.finish_job(&caller, &at.cluster, at.id).await.map(Json)
+    request_body = Option<Stopping>, responses((status = OK, body = Job)))]
+async fn finish_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPath>, how: Json<Stopping>) -> Reply<Job> {
+    let (part, manner) = how.0.split();
+    portal.service.finish_job(&caller, &at.cluster, at.id, part, manner).await.map(Json)
+}
+
+/// Make a job that is configuring: it may have no tasks yet, and nothing of it runs until it is submitted
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/new", tag = "jobs", params(ClusterPath),
+    request_body = Option<JobSpec>, responses((status = CREATED, body = Accepted)))]
+async fn create_job(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<ClusterPath>,
+    Json(spec): Json<JobSpec>,
+) -> Result<Response> {
+    portal.service.create_job(&caller, &at.cluster, spec, Vec::new()).await.map(created)
+}
+
+/// Replace the description of a job of your own that is configuring, or queued with nothing of it run
+///
+/// One that is queued is submitted anew. Without `base_env`, it keeps the one that it has.
+#[utoipa::path(put, path = "/clusters/{cluster}/jobs/{id}/spec", tag = "jobs", params(JobPath),
+    request_body = JobSpec, responses((status = OK, body = Accepted)))]
+async fn replace_job_spec(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<JobPath>,
+    Json(new): Json<JobSpec>,
+) -> Reply<Accepted> {
+    let replace = |spec: &mut JobSpec| {
+        *spec = JobSpec { base_env: new.base_env.or(spec.base_env.take()), ..new };
+        Ok(Vec::new())
+    };
+    portal.service.revise_job(&caller, &at.cluster, at.id, Revision::Change, replace).await.map(Json)
+}
+
+/// Submit a job of your own that is configuring. If it is refused, it stays so
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/submit", tag = "jobs", params(JobPath),
+    responses((status = OK, body = Accepted)))]
+async fn submit_configured_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Accepted> {
+    portal.service.submit_configured(&caller, &at.cluster, at.id).await.map(Json)
 }
 
 /// Run again only what failed, and what was canceled because of it

@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 use super::Reply;
 use super::jobs::JobPath;
 use crate::model::Invalid;
-use crate::model::command::{JobCommand, JobPart, Signal};
+use crate::model::command::{JobCommand, JobPart, Manner, Signal};
 use crate::model::job::Job;
 use crate::service::Caller;
 use crate::web::Portal;
@@ -23,6 +23,29 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(release_job))
         .routes(routes!(signal_job))
         .routes(routes!(change_time_limit))
+}
+
+/// With neither `task` nor `value`, the whole job.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Stopping {
+    task: Option<u32>,
+    value: Option<i64>,
+    /// Why. It becomes part of the reason.
+    message: String,
+    /// Kill its processes at once, and run no task that releases nodes.
+    force: bool,
+    /// Start nothing more, and let what runs go on to its end.
+    graceful: bool,
+    /// In a cancel of a task or a value: the runs that are stopped count as failed.
+    fail: bool,
+}
+
+impl Stopping {
+    pub fn split(self) -> (JobPart, Manner) {
+        let Self { task, value, message, force, graceful, fail } = self;
+        (JobPart { task, value }, Manner { message, force, graceful, fail })
+    }
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -57,9 +80,10 @@ async fn obey(
 ///
 /// Its processes get TERM, and KILL after the site's grace period. It is `canceled` when none is left.
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/cancel", tag = "jobs", params(JobPath),
-    request_body = Option<JobPart>, responses((status = OK, body = Job)))]
-async fn cancel_job(portal: State<Portal>, caller: Caller, at: Path<JobPath>, Json(part): Json<JobPart>) -> Reply<Job> {
-    obey(portal, caller, at, JobCommand::Cancel, part).await
+    request_body = Option<Stopping>, responses((status = OK, body = Job)))]
+async fn cancel_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPath>, how: Json<Stopping>) -> Reply<Job> {
+    let (part, manner) = how.0.split();
+    portal.service.cancel_job(&caller, &at.cluster, at.id, part, manner).await.map(Json)
 }
 
 /// Run again, under the same id, all of a job that has not finished

@@ -130,7 +130,7 @@ async fn clone_job(State(portal): State<Portal>, caller: Caller, Path(at): Path<
     portal.service.clone_job(&caller, &at.cluster, at.id).await.map(created)
 }
 
-fn created(accepted: Accepted) -> Response {
+pub fn created(accepted: Accepted) -> Response {
     let location = format!("{PREFIX}/clusters/{}/jobs/{}", accepted.job.cluster, accepted.job.id);
     (StatusCode::CREATED, [(header::LOCATION, location)], Json(accepted)).into_response()
 }

@@ -57,7 +57,7 @@ struct JobPage {
     ahead: u64,
     priorities: Vec<Choice>,
     history: Page<JobEvent>,
-    /// None for a viewer who may see the job's state, but not what it runs.
+    /// None for a viewer who may see the job's state, but not what it runs, and for a job with no tasks yet.
     work: Option<Work>,
 }
 
@@ -86,8 +86,9 @@ async fn show(
     let events = Paging { limit: Some(EVENTS_PER_PAGE), cursor: view.history.clone() };
     let history = service.job_history(caller, &cluster, id, &events).await?;
     let ahead = service.jobs_ahead(caller, &job).await?.unwrap_or(0);
-    let may_read = caller.may_for(Action::ReadJob, &job);
-    let work = if may_read { Some(Work::load(service, caller, &job, view).await?) } else { None };
+    let has_work = caller.may_for(Action::ReadJob, &job)
+        && !(job.facts.draft && service.tasks(caller, &cluster, id, &Paging::first(1)).await?.items.is_empty());
+    let work = if has_work { Some(Work::load(service, caller, &job, view).await?) } else { None };
     let highest = if caller.may(Action::RaisePriority) {
         Priority::HIGHEST
     } else {
@@ -196,7 +197,7 @@ impl Work {
             Some(AttemptState::Finished | AttemptState::Lost) => None,
             None => {
                 let tile = self.map.iter().find(|tile| (tile.first..=tile.last).contains(&self.subtask))?;
-                (tile.subtasks.queued > 0).then_some(JobState::Queued)
+                (tile.subtasks.queued > 0 && self.task.state != JobState::Configuring).then_some(JobState::Queued)
             }
         }
     }
@@ -261,7 +262,7 @@ impl JobPage {
     /// Where each task is a job of the scheduler's, they are requeued one by one.
     fn can_requeue(&self) -> bool {
         let is_in_parts = self.offers(Feature::Partitions) && self.has_several_tasks();
-        self.job.state.can_requeue() && self.may(Action::RequeueJob) && !is_in_parts
+        self.job.state.can_requeue() && !self.job.facts.draft && self.may(Action::RequeueJob) && !is_in_parts
     }
 
     fn can_amend(&self) -> bool {

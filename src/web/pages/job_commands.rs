@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::form::{Fields, number};
 use super::job_form;
 use crate::model::Invalid;
-use crate::model::command::{JobChange, JobCommand, JobPart};
+use crate::model::command::{JobChange, JobCommand, JobPart, Manner};
 use crate::model::typed::parse_moment;
 use crate::model::units::{parse_duration, parse_memory};
 use crate::service::{Caller, Result};
@@ -29,6 +29,7 @@ pub fn routes() -> Router<Portal> {
         .route("/clusters/{cluster}/jobs/{id}/time-limit", command(time_limit))
         .route("/clusters/{cluster}/jobs/{id}/change", post(change))
         .route("/clusters/{cluster}/jobs/{id}/tasks", post(add_task))
+        .route("/clusters/{cluster}/jobs/{id}/submit", post(submit))
         .route("/clusters/{cluster}/jobs/{id}/finish", post(finish))
         .route("/clusters/{cluster}/jobs/{id}/rerun-failed", post(rerun_failed))
 }
@@ -59,7 +60,12 @@ async fn add_task(
 }
 
 async fn finish(portal: State<Portal>, caller: Caller, Path((cluster, id)): JobPath) -> Result<String> {
-    portal.service.finish_job(&caller, &cluster, id).await.map(|_| format!("Job {id} ends as finished."))
+    let finished = portal.service.finish_job(&caller, &cluster, id, JobPart::default(), Manner::default()).await;
+    finished.map(|_| format!("Job {id} ends as finished."))
+}
+
+async fn submit(portal: State<Portal>, caller: Caller, Path((cluster, id)): JobPath) -> Result<String> {
+    portal.service.submit_configured(&caller, &cluster, id).await.map(|_| format!("Submitted job {id}."))
 }
 
 async fn rerun_failed(

@@ -238,7 +238,8 @@ pub trait JobSummary {
 impl JobSummary for Job {
     fn elapsed(&self) -> String {
         match (self.state, self.run_seconds(Timestamp::now()), self.time_limit_seconds) {
-            (JobState::Configuring | JobState::Queued, ..) => format!("waiting {}", self.submitted_at.age()),
+            (JobState::Configuring, ..) => "not submitted".into(),
+            (JobState::Queued, ..) => format!("waiting {}", self.submitted_at.age()),
             (JobState::Unknown, ..) => "not known".into(),
             (_, None, _) => "never ran".into(),
             // In a partition, which only Slurm has, the limit is for each run.

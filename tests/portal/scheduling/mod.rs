@@ -1,5 +1,6 @@
 //! The built-in scheduler's whole job model and its policies, on real agents.
 
+mod configuring;
 mod placement;
 mod policy;
 mod simulate;

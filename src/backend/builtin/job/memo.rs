@@ -14,6 +14,12 @@ use crate::model::spec::{JobDependency, Milestone};
 #[serde(default)]
 pub struct Memo {
     pub stop: Option<(Stop, Timestamp)>,
+    /// The stop gives no time between TERM and KILL, and releases no node.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
+    /// What becomes of it once its runs have ended by themselves. No more start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graceful_stop: Option<Stop>,
     pub first_failure: Option<String>,
     pub mishaps: u32,
     pub hold: Option<Hold>,

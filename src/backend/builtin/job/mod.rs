@@ -105,6 +105,7 @@ impl ActiveJob {
         self.job.subtasks = work().map(|task| task.progress.counts).sum();
         (self.job.priority, self.job.time_limit_seconds) = (spec.priority.unwrap_or_default(), spec.time_limit_seconds);
         self.job.name.clone_from(&spec.name);
+        self.job.facts.node_groups.clone_from(&spec.node_groups);
         self.spec = Arc::new(spec);
         self.renew_terms();
     }
@@ -187,6 +188,10 @@ impl ActiveJob {
 
     pub fn log(&self, kind: JobEventKind, message: String, changes: &mut Changes) {
         changes.events.push((self.job.key, JobEvent { at: Timestamp::now(), kind, message }));
+    }
+
+    pub fn log_warnings(&self, warnings: Vec<String>, changes: &mut Changes) {
+        warnings.iter().for_each(|warning| self.log(JobEventKind::Warning, format!("Warning. {warning}"), changes));
     }
 
     pub fn log_mishap(&mut self, kind: JobEventKind, message: String, changes: &mut Changes) {

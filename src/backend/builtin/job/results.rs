@@ -99,7 +99,7 @@ impl ActiveJob {
     }
 
     fn is_done(&self) -> bool {
-        !self.spec.run_until_canceled && self.tasks.iter().all(|task| task.is_over())
+        !self.spec.run_until_canceled && !self.job.facts.draft && self.tasks.iter().all(|task| task.is_over())
     }
 
     /// Brings the job's row up to date, and ends the job if nothing of it is left. `held` are its allocations.
@@ -141,7 +141,9 @@ impl ActiveJob {
         let of_all = |count: u32| format!("{} of {} runs", units::grouped(count), units::grouped(counts.total()));
         (self.job.state, self.job.reason) = match self.stop() {
             Some(Stop::Finish { .. }) => (JobState::Finished, String::new()),
-            _ if counts.finished == counts.total() && !is_endless => (JobState::Finished, String::new()),
+            _ if counts.finished == counts.total() && !is_endless && !self.job.facts.draft => {
+                (JobState::Finished, String::new())
+            }
             Some(stop @ Stop::Cancel { .. }) => (JobState::Canceled, self.explain(stop)),
             Some(stop @ Stop::TimeLimit) if is_endless => (JobState::Canceled, self.explain(stop)),
             Some(Stop::RunFailed) => {

@@ -83,12 +83,21 @@ impl Task {
 
     /// Cancels those of these subtasks that are in no grant.
     pub fn cancel(&mut self, subtasks: Range<u32>) {
+        self.skip(subtasks, false);
+    }
+
+    /// Ends those of these subtasks that are in no grant, as finished or else as canceled.
+    pub fn skip(&mut self, subtasks: Range<u32>, as_finished: bool) {
         for range in self.pending.within(subtasks).ranges() {
             let TaskProgress { counts, queued, canceled, .. } = &mut self.progress;
-            (counts.queued, counts.canceled) =
-                (counts.queued - range.len() as u32, counts.canceled + range.len() as u32);
+            counts.queued -= range.len() as u32;
             queued.remove(range.clone());
-            canceled.insert(range.clone());
+            if as_finished {
+                counts.finished += range.len() as u32;
+            } else {
+                counts.canceled += range.len() as u32;
+                canceled.insert(range.clone());
+            }
             self.pending.remove(range);
             self.is_touched = true;
         }

@@ -43,6 +43,12 @@ impl ActiveJob {
 
     /// What keeps it out of the queue, as a sentence.
     pub fn hindrance(&self, now: Timestamp) -> Option<String> {
+        if self.job.facts.draft {
+            return Some("It has not been submitted yet.".into());
+        }
+        if let Some(stop) = &self.memo.graceful_stop {
+            return Some(format!("{} What runs goes on to its end.", self.explain(stop)));
+        }
         let hold = self.memo.hold.as_ref().map(|hold| match hold.is_imposed {
             true => format!("Held by {}. An operator can release it.", hold.by),
             false => format!("Held by {}. Release it to let it start.", hold.by),
@@ -86,6 +92,9 @@ impl ActiveJob {
         }
         if let Some(stop) = self.stop() {
             return format!("{} Its processes are being stopped.", self.explain(stop));
+        }
+        if self.job.facts.draft || self.memo.graceful_stop.is_some() {
+            return self.hindrance(Timestamp::now()).unwrap_or_default();
         }
         if self.memo.suspended_at.is_some() {
             return WaitReason::Suspended.to_string();

@@ -149,6 +149,7 @@ impl World {
                     spec: spec.clone(),
                     warnings: Vec::new(),
                     idempotency_key: None,
+                    is_draft: false,
                     audit: audit(),
                 };
                 self.jobs.extend(self.cluster.submit(submission).await?.map(|job| (job.id, (job.key, spec))));
@@ -158,7 +159,14 @@ impl World {
                 let job = self.cluster.site.store.job_by_key(key(index).unwrap()).await?.unwrap();
                 _ = self
                     .cluster
-                    .command_job(&JobOrder { job, command, part, by_operator: false, audit: audit() })
+                    .command_job(&JobOrder {
+                        job,
+                        command,
+                        part,
+                        manner: Default::default(),
+                        by_operator: false,
+                        audit: audit(),
+                    })
                     .await?;
             }
             Event::RerunFailed(index) if key(index).is_some() => {
