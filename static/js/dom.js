@@ -74,7 +74,8 @@ export function localizeTimes(root) {
   }
   for (const input of root.querySelectorAll('input[data-at]')) {
     const time = new Date(input.getAttribute('data-at') ?? '');
-    input.setAttribute('value', new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16));
+    const local = new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString();
+    input.setAttribute('value', local.slice(0, input.hasAttribute('step') ? 19 : 16));
   }
 }
 

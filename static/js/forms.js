@@ -131,7 +131,8 @@ let filtering;
 /** @param {HTMLElement} form */
 function filter(form) {
   clearTimeout(filtering);
-  if (!(form instanceof HTMLFormElement)) return;
+  // A year that is still being typed is too small to be meant.
+  if (!(form instanceof HTMLFormElement) || [...form.querySelectorAll('input')].some((it) => it.validity.rangeUnderflow)) return;
   const url = new URL(location.href);
   url.searchParams.delete('cursor');
   for (const control of form.querySelectorAll('[name]')) url.searchParams.delete(control.getAttribute('name') ?? '');

@@ -5,7 +5,7 @@ use askama_web::WebTemplate;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::form::{Choice, choices, filled};
 use super::show::{Tag, Word};
@@ -30,6 +30,8 @@ struct LogPage {
     entries: Page<LogEntry>,
     severities: Vec<Choice>,
     sources: Vec<Choice>,
+    from: Option<Timestamp>,
+    to: Option<Timestamp>,
 }
 
 async fn show(
@@ -46,6 +48,8 @@ async fn show(
         entries,
         severities: choices(severities, filled(filter.severity, Severity::as_str)),
         sources: choices(sources, filled(filter.source, LogSource::as_str)),
+        from: filter.from,
+        to: filter.to,
     })
 }
 

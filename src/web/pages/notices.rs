@@ -11,6 +11,7 @@ use super::form::Fields;
 use super::show::Moment;
 use super::viewer::Viewer;
 use crate::model::notice::{Notice, Pause};
+use crate::model::typed::parse_moment;
 use crate::service::notices::NewNotice;
 use crate::service::{Action, Caller, Error, Result};
 use crate::web::Portal;
@@ -40,7 +41,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Notices> {
 }
 
 async fn add(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<&'static str> {
-    let time = |name| fields.optional(name, |text| text.parse().map_err(|_| format!("\"{text}\" is not a time")));
+    let time = |name| fields.optional(name, parse_moment);
     let new = NewNotice { text: fields.text("text"), from: time("from")?, until: time("until")? };
     portal.service.post_notice(&caller, new).await.map(|_| "The notice is posted.")
 }
