@@ -97,6 +97,7 @@ pub async fn beside_slurm() {
     let by_command = by_command.await;
     let api_start = time_to_start(&file, async |line| drop(portal.admin.run(line).await)).await;
     let command_start = time_to_start(&file, async |line| finish(submit(&portal, line))).await;
+    until_idle(&portal).await;
     assert_eq!(portal.admin.list(&cluster("/jobs?state=finished")).await.len(), 2 * JOBS + 30);
 
     println!("  jobs a second: Slurm {theirs:.1}, API {by_api:.0}, command line {by_command:.0}");

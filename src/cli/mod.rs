@@ -19,7 +19,7 @@ use crate::agent;
 
 /// A web portal, administration console and scheduler for compute clusters
 #[derive(Parser)]
-#[command(name = "nodehouse", version, after_help = "To try it on this machine: nodehouse up")]
+#[command(name = "nodehouse", version, defer = true, after_help = "To try it on this machine: nodehouse up")]
 enum Command {
     /// Run a whole cluster on this machine, with no root and no settings
     Up(up::Options),

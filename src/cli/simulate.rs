@@ -14,9 +14,9 @@ use crate::scheduler::simulator::{Outcome, replay};
 pub struct Options {
     /// A file in the Standard Workload Format, also as .gz
     trace: PathBuf,
-    /// Defaults to the policy that a new cluster has
-    #[arg(long, ignore_case = true)]
-    policy: Option<Named>,
+    /// The order of the queue
+    #[arg(long, ignore_case = true, default_value = "learned")]
+    policy: Named,
     /// The machine's size, in place of the file's MaxProcs
     #[arg(long)]
     processors: Option<u32>,
@@ -27,6 +27,9 @@ pub struct Options {
 
 #[derive(Clone, clap::ValueEnum)]
 enum Named {
+    /// What a new cluster has: by predicted run times, with backfilling
+    #[value(alias = "default")]
+    Learned,
     /// By arrival, with no backfilling
     Fcfs,
     /// By arrival, with backfilling
@@ -38,13 +41,15 @@ pub fn run(Options { trace: path, policy, processors, json }: Options) -> Result
     let trace = swf::read(&text, processors).map_err(|why| anyhow!("{}: {why}", path.display()))?;
     let by_arrival = |backfill_depth| Policy { order: QueueOrder::Arrival, backfill_depth, ..Policy::default() };
     let policy = match policy {
-        None => Policy::default(),
-        Some(Named::Fcfs) => by_arrival(0),
-        Some(Named::Easy) => by_arrival(u32::MAX),
+        Named::Learned => Policy::default(),
+        Named::Fcfs => by_arrival(0),
+        Named::Easy => by_arrival(u32::MAX),
     };
     let outcome = replay(&trace, policy);
     if json {
-        println!("{}", serde_json::to_string_pretty(&outcome)?);
+        let mut answer = serde_json::json!(outcome);
+        answer["records_left_out"] = trace.dropped.into();
+        println!("{answer:#}");
         return Ok(());
     }
     let Outcome { jobs, total_wait_seconds, max_wait_seconds, mean_bounded_slowdown } = outcome;
@@ -58,7 +63,7 @@ pub fn run(Options { trace: path, policy, processors, json }: Options) -> Result
 
 fn read(path: &std::path::Path) -> std::io::Result<String> {
     let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-    match path.extension().is_some_and(|extension| extension == "gz") {
+    match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
         true => flate2::read::MultiGzDecoder::new(file).read_to_end(&mut bytes)?,
         false => file.read_to_end(&mut bytes)?,
     };

@@ -109,6 +109,9 @@ pub enum Record {
         /// The last lines of error output of a run that failed.
         #[serde(default, skip_serializing_if = "String::is_empty")]
         last_error: String,
+        /// It succeeded, although the kernel killed a process of it for want of memory.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lost_process: bool,
     },
     /// The subtasks of this grant that have not started never will.
     HandedBack { grant: GrantKey },

@@ -195,7 +195,7 @@ pub struct Licenses {
 }
 
 /// When a job that waits is likely to start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Forecast {
     /// If all jobs before it take their whole time limits. Null if one that it waits for has none.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -203,6 +203,8 @@ pub struct Forecast {
     pub starts_at_once: bool,
     /// Its place in the queue, from 1.
     pub position: Option<u32>,
+    /// Why it would wait.
+    pub reason: String,
 }
 
 /// What one person's jobs may name.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Demand, NEVER, Plan, Planner, Step, Time};
+use super::{Demand, NEVER, Plan, Planner, Step, Time, WaitReason};
 use crate::model::JobKey;
 
 /// Bounds the time that a forecast takes, in the steps of [`Planner::size`].
@@ -36,6 +36,12 @@ impl Planner {
         self.rank_all(now, &mut Plan::default());
         let unstarted = self.front(usize::MAX).into_iter().filter(|job| self.jobs[job].demand.started.is_none());
         (1..).zip(unstarted).find(|(_, other)| *other == job).map(|(place, _)| place)
+    }
+
+    /// Why a job would not start now. It is asked of a copy, which then is of no further use.
+    pub fn reason_of(mut self, job: JobKey, now: Time) -> Option<WaitReason> {
+        self.review(now);
+        self.jobs.remove(&job)?.reason
     }
 
     /// The start of each job that has not started. One that is left out waits for something that has no known end.

@@ -201,7 +201,11 @@ impl Planner {
 
     /// Time alone changes ranks, and opens and closes reservations.
     pub fn note_time(&mut self) {
-        self.needs_review |= !self.queue.lines.is_empty();
+        self.needs_review |= self.has_queue();
+    }
+
+    pub fn has_queue(&self) -> bool {
+        !self.queue.lines.is_empty()
     }
 
     pub fn needs_review(&self) -> bool {
@@ -232,8 +236,7 @@ impl Planner {
         let unreached = take(&mut self.explained);
         self.walk(Pass::thorough(now, &self.nodes, &self.rules), &mut plan);
         for job in &unreached - &self.explained {
-            let is_set_aside = |it: &WaitReason| matches!(it, WaitReason::Misfit(_) | WaitReason::NodesUnavailable);
-            if self.jobs.get(&job).and_then(|entry| entry.reason.as_ref()).is_some_and(|it| !is_set_aside(it)) {
+            if self.jobs.get(&job).and_then(|entry| entry.reason.as_ref()).is_some_and(|it| !it.is_lack_of_nodes()) {
                 self.give_reason(job, WaitReason::Behind, &mut plan);
             }
         }

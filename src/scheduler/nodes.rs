@@ -11,8 +11,16 @@ pub enum Availability {
     Ready,
     /// Not connected, but not yet unreachable. Jobs wait for it.
     Reconnecting,
+    /// A workstation that is outside its hours, or its owner's for now.
+    Resting,
     /// Offline, draining or unreachable.
     Closed,
+}
+
+impl Availability {
+    fn takes_work(self) -> bool {
+        matches!(self, Self::Ready | Self::Reconnecting)
+    }
 }
 
 /// All that the nodes of a class have in common.
@@ -72,7 +80,7 @@ pub struct Class {
     pub build: Build,
     pub whole: Share,
     pub all: BTreeSet<NodeKey>,
-    /// Those that are not closed.
+    /// Those that are neither closed nor resting.
     pub available: BTreeSet<NodeKey>,
     /// The ready nodes that have room, by their free cores.
     pub with_room: BTreeSet<(u32, NodeKey)>,
@@ -130,13 +138,14 @@ impl Nodes {
             Node { key, name, class, availability, until, free: Share::default() }
         });
         let passing = |node: &Node| (node.availability, node.until);
-        let lasting = |node: &Node| (node.class, node.name.clone(), node.availability == Availability::Closed);
+        let lasting =
+            |node: &Node| (node.class, node.name.clone(), Some(node.availability).filter(|it| !it.takes_work()));
         let is_lasting = former.as_ref().map(lasting) != node.as_ref().map(lasting);
         let has_changed = is_lasting || former.as_ref().map(passing) != node.as_ref().map(passing);
         if let Some(node) = node {
             let class = &mut self.classes[node.class];
             class.all.insert(key);
-            class.available.extend((node.availability != Availability::Closed).then_some(key));
+            class.available.extend(node.availability.takes_work().then_some(key));
             self.nodes.insert(key, node);
             self.set_free(key, |nodes, whole, _| whole - nodes.holdings_on(key).map(|(_, it)| it.total()).sum());
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::ask::Ask;
 use super::reason::Misfit;
-use super::{Plan, Planner, Shape, Terms, Time, WaitReason};
+use super::{Availability, Entry, Plan, Planner, Shape, Terms, Time, WaitReason};
 use crate::model::JobKey;
 use crate::model::policy::{QueueOrder, SchedulingMode};
 use crate::model::priority::Priority;
@@ -54,6 +54,8 @@ pub struct Queue {
     pub heads: BTreeMap<Rank, LineId>,
     last_id: LineId,
     ranked_at: Time,
+    /// The least urgency of the jobs that were next in line then, and had not started.
+    bar: Option<f64>,
 }
 
 /// Goes through the queue in order. A line's next job comes up only if it is asked for.
@@ -102,16 +104,22 @@ impl Planner {
             rank.load = self.history.standing(terms, now, &self.rules).map(f64::to_bits);
         }
         if policy.order == QueueOrder::Learned {
-            let (wait, limit) = (
-                (now - demand.waits_since).max(0),
-                terms.time_limit.or(demand.wants.first().and_then(|want| want.shape.time_limit)),
-            );
-            // The job that is next in line yields only to one that has waited for longer than it will run.
-            let least = if matches!(entry.reason, Some(WaitReason::Room { .. })) { 1.0 } else { 0.0 };
-            let urgency = (wait as f64 / self.history.prediction(&terms.user, limit)).max(least);
-            rank.urgency = Reverse(if wait >= LONG_WAIT { f64::INFINITY } else { urgency }.to_bits());
+            rank.urgency = Reverse(self.urgency(entry).to_bits());
         }
         rank
+    }
+
+    fn urgency(&self, Entry { demand, reason, .. }: &Entry) -> f64 {
+        let wait = (self.queue.ranked_at - demand.waits_since).max(0);
+        let limit = demand.terms.time_limit.or(demand.wants.first().and_then(|want| want.shape.time_limit));
+        let urgency = wait as f64 / self.history.prediction(&demand.terms.user, limit);
+        // The job that is next in line yields only to one that has waited for longer than it will run, and will end.
+        match (reason, self.queue.bar) {
+            _ if wait >= LONG_WAIT => f64::INFINITY,
+            (Some(WaitReason::Room { .. }), _) => urgency.max(1.0),
+            (_, Some(bar)) if limit.is_none() => urgency.min(bar.next_down()),
+            _ => urgency,
+        }
     }
 
     /// Puts each job that has changed in its line.
@@ -181,6 +189,10 @@ impl Planner {
     /// Ranks change with time, and which jobs could run at all with the nodes.
     pub(super) fn rank_all(&mut self, now: Time, plan: &mut Plan) {
         self.queue.ranked_at = now;
+        let explained = self.explained.iter().filter_map(|job| self.jobs.get(job));
+        let next =
+            explained.filter(|it| it.demand.started.is_none() && matches!(it.reason, Some(WaitReason::Room { .. })));
+        self.queue.bar = next.map(|entry| self.urgency(entry)).reduce(f64::min);
         let have_nodes_changed = std::mem::take(&mut self.have_nodes_changed);
         for id in Vec::from_iter(self.queue.lines.keys().copied()) {
             if have_nodes_changed {
@@ -213,7 +225,18 @@ impl Planner {
         let viable: Vec<_> = asks.filter(|ask| ask.fits_on(&self.nodes, ask.available(&self.nodes))).collect();
         let classes: BTreeSet<_> = viable.iter().flat_map(|ask| ask.classes(&self.nodes)).map(|(id, _)| id).collect();
         let misfit = || Misfit::of(&self.nodes, &demand.terms, shapes[0], demand.started.is_none());
-        let obstacle = classes.is_empty().then(|| misfit().map_or(WaitReason::NodesUnavailable, WaitReason::Misfit));
+        let unavailable = || {
+            let would_do = |ask: Ask| {
+                let all = ask.classes(&self.nodes).flat_map(|(_, class)| self.nodes.among(&class.all));
+                ask.fits_on(
+                    &self.nodes,
+                    all.filter(|node| node.availability != Availability::Closed && ask.admits(node)),
+                )
+            };
+            let needs_workstations = Ask::all(&demand.terms, shapes[0], demand.started.is_none()).any(would_do);
+            if needs_workstations { WaitReason::Workstations } else { WaitReason::NodesUnavailable }
+        };
+        let obstacle = classes.is_empty().then(|| misfit().map_or_else(unavailable, WaitReason::Misfit));
         (classes.into_iter().collect(), obstacle)
     }
 

@@ -40,10 +40,16 @@ pub enum WaitReason {
     HoursEnd,
     Reconnecting,
     NodesUnavailable,
+    Workstations,
     Misfit(Misfit),
 }
 
 impl WaitReason {
+    /// Whether it holds until the nodes change, whatever else runs.
+    pub fn is_lack_of_nodes(&self) -> bool {
+        matches!(self, Self::Misfit(_) | Self::NodesUnavailable | Self::Workstations)
+    }
+
     /// Whether it is as true of the like jobs behind it.
     pub(super) fn holds_for_like_jobs(&self) -> bool {
         !matches!(self, Self::Room { .. } | Self::Behind | Self::Preempting | Self::Reconnecting)
@@ -198,6 +204,9 @@ impl fmt::Display for WaitReason {
             }
             Self::Reconnecting => f.write_str("A node that has room for it is reconnecting."),
             Self::NodesUnavailable => f.write_str("Nodes that it needs are offline or unreachable."),
+            Self::Workstations => f.write_str(
+                "It needs workstations that are outside their hours or in their owners' use. The Nodes page says why each is.",
+            ),
             Self::Misfit(misfit) => misfit.fmt(f),
         }
     }
@@ -237,7 +246,8 @@ impl fmt::Display for Misfit {
                 let asked = count(*asked, "core");
                 write!(
                     f,
-                    "One run asks for {asked}, but the largest node that it may use has {largest}. Ask for fewer."
+                    "One run asks for {asked}, but the largest node that it may use has {largest}. Ask for fewer, or \
+                     for that many units of a run, which can span nodes."
                 )
             }
             Self::SocketCores { asked, largest } => {

@@ -141,6 +141,7 @@ impl Service {
         }
         match job.facts.position {
             Some(position) => Ok(Some(position.saturating_sub(1).into())),
+            None if job.facts.held || job.facts.awaits_jobs || job.facts.expected_start_at.is_some() => Ok(None),
             None => Ok(Some(self.store.jobs_ahead_of(job).await?)),
         }
     }

@@ -163,10 +163,10 @@ impl<T: Serialize> IntoResponse for Json<T> {
 fn invalid(fault: serde_path_to_error::Error<impl Display>) -> Error {
     let field = if fault.path().iter().len() == 0 { String::new() } else { shorten(&fault.path().to_string(), 200) };
     let subject = if field.is_empty() { "the request" } else { &field };
-    let message = format!(
-        "Cannot read {subject}: {}.",
-        shorten(&fault.inner().to_string().replace("unknown variant", "unknown value"), 500)
-    );
+    let cause = fault.inner().to_string().replace("unknown variant", "unknown value");
+    // The field says where, and a client may have written the JSON for its user.
+    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+    let message = format!("Cannot read {subject}: {}.", shorten(cause, 500));
     Invalid::new(field, message).into()
 }
 

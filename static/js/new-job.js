@@ -2,7 +2,7 @@
 
 import { find, localizeTimes, on } from './dom.js';
 import { fieldsOf } from './forms.js';
-import { showGraph } from './task-graph.js';
+import { forgetTask, showGraph } from './task-graph.js';
 
 const PREVIEW_DELAY_MS = 200;
 
@@ -22,7 +22,9 @@ async function preview() {
   showGraph(document.querySelector('#preview .graph'));
   const fault = document.querySelector('#preview [data-about]');
   const field = form.elements.namedItem(fault?.getAttribute('data-about') ?? '');
-  if (field instanceof HTMLInputElement && field.labels?.length) fault?.prepend(`${field.labels[0].textContent}: `);
+  if (!(field instanceof HTMLInputElement) || !field.labels?.length) return;
+  const number = tasks.children.length > 1 && field.closest('.task')?.querySelector('[data-number]')?.textContent;
+  fault?.prepend(`${number ? `Task ${number}, ` : ''}${field.labels[0].textContent}: `);
 }
 
 /** The same form, sent again after a lost answer, makes no second job. A changed one does. */
@@ -56,7 +58,9 @@ on('click', '#add-task', () => {
 });
 
 on('click', '[data-removes-task]', (button) => {
-  button.closest('.task')?.remove();
+  const task = button.closest('.task');
+  if (task) forgetTask(task);
+  task?.remove();
   [...tasks.children].forEach(renumber);
   find('#add-task', HTMLElement).focus();
   changed();

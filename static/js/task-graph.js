@@ -1,6 +1,6 @@
 // The job form's graph. Choosing one task and then another makes the second wait for the first, or wait no longer.
 
-import { find } from './dom.js';
+import { find, on } from './dom.js';
 
 const form = find('#job-form', HTMLFormElement);
 const holder = find('#graph', HTMLElement);
@@ -26,7 +26,7 @@ function itemsOf(list) {
  */
 function toggle(from, to) {
   const name = field(from, 'name');
-  name.value = name.value.trim() || `task${Number(from) + 1}`;
+  name.value = name.dataset.known = name.value.trim() || `task${Number(from) + 1}`;
   // An arrow that stands for a whole group goes with the group.
   const [groups, group] = [field(to, 'depends_on_groups'), field(from, 'group').value.trim()];
   const [list, item] = itemsOf(groups).includes(group) ? [groups, group] : [field(to, 'depends_on'), name.value];
@@ -34,6 +34,32 @@ function toggle(from, to) {
   list.value = (items.includes(item) ? items.filter((other) => other !== item) : [...items, item]).join(', ');
   form.dispatchEvent(new Event('input'));
 }
+
+/**
+ * Makes the tasks that wait for one follow its name. With none, they wait for it no longer.
+ * @param {HTMLInputElement} name
+ * @param {string} [next]
+ */
+function follow(name, next) {
+  const former = name.dataset.known ?? name.value.trim();
+  const fields = [...form.querySelectorAll('input')];
+  const others = fields.filter((it) => it !== name && it.name.endsWith('].name')).map((it) => it.value.trim());
+  // On its way, a name may be empty or another's.
+  if (next !== undefined && (!next || others.includes(next))) return;
+  name.dataset.known = next;
+  if (others.includes(former)) return;
+  for (const list of fields.filter((it) => it.name.endsWith('].depends_on') && itemsOf(it).includes(former))) {
+    list.value = itemsOf(list).map((item) => (item === former ? next : item)).filter(Boolean).join(', ');
+  }
+}
+
+/** @param {Element} task */
+export function forgetTask(task) {
+  follow(find('[name$="].name"]', HTMLInputElement, task));
+}
+
+on('focusin', '[name$="].name"]', (name) => name instanceof HTMLInputElement && (name.dataset.known = name.value.trim() || name.dataset.known || ''));
+on('input', '[name$="].name"]', (name) => name instanceof HTMLInputElement && follow(name, name.value.trim()));
 
 function showChoice() {
   for (const step of holder.querySelectorAll('[data-step]')) step.ariaPressed = String(step.getAttribute('data-step') === first);

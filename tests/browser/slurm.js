@@ -43,12 +43,14 @@ await browse(async (page, open) => {
   await see(page.locator('#confirm'), 'Cancel value 2 of job');
   await press(page, 'Cancel run');
   await see(page.locator('#sweep-progress'), '1 canceled');
+  await press(page, 'More');
   await press(page, 'Signal…');
   await page.locator('#signal').getByLabel('Only the run').fill('3');
   await check(page, 'slurm-signal');
   await press(page, 'Send');
   await see(page.locator('#sweep-progress'), '1 failed');
   await press(page, 'Release');
+  await press(page, 'More');
   await press(page, 'Time limit…');
   await page.getByLabel('New time limit').fill('20 min');
   await press(page, 'Change');

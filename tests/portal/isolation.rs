@@ -183,6 +183,17 @@ async fn cgroups_hold_a_job_to_its_memory_and_cores() {
     let peak = modest.wait_for("finished").await["usage"]["peak_memory_mb"].as_u64().unwrap();
     assert!((60..=108).contains(&peak), "{peak}");
 
+    let fills = "dd if=/dev/zero of=/dev/null bs=200M count=1";
+    let heedless = site.user1.submit(json!({"memory_mb": 100, "script": format!("{fills}; true")})).await;
+    assert_eq!(heedless.wait_for("finished").await["out_of_memory"], true);
+    let tasks = json!([{"memory_mb": 100, "command": fills}, {"memory_mb": 150, "command": "false"}]);
+    let both = site.user1.submit(json!({"tasks": tasks})).await;
+    both.wait_for("failed").await;
+    both.command("rerun-failed", json!({"memory_mb": 250})).await.ok();
+    both.wait_until(|job| job["state"] == "failed" && job["subtasks"]["finished"] == 1).await;
+    let spec = site.user1.get(&cluster(&format!("/jobs/{}/spec", both.id))).await.ok();
+    assert_eq!([&spec["tasks"][0]["memory_mb"], &spec["tasks"][1]["memory_mb"]], [250, 150]);
+
     // The quota is read back from the kernel, because on a busy machine timing would show nothing.
     let line = "cd /sys/fs/cgroup; [ ! -d cpu ] || cd cpu; cd $(find $PWD -name $NODEHOUSE_ALLOCATION); grep -qx $$ cgroup.procs &&
         cat cpu.max cpu.cfs_{quota,period}_us 2>&- | xargs; pwd; echo ready

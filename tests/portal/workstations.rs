@@ -92,7 +92,7 @@ async fn a_workstation_serves_within_its_own_hours_and_drains_before_they_end() 
 
     save(portal, json!({"hours": hours(-1, 2), "idle_seconds": 0, "drain_seconds": 3 * 3600})).await.ok();
     office.wait_until_unavailable("draining, since its hours end on").await;
-    assert_eq!(user.run("true").await.get().await["state"], "queued");
+    user.run("true").await.wait_until(|job| job["reason"].as_str().unwrap().contains("It needs workstations")).await;
     assert!(is_alive(pid));
 
     // The same hours, by a clock that is nine hours behind.

@@ -3,10 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
@@ -22,6 +23,8 @@ use crate::model::spec::Environment;
 const LIFE_MS: i64 = 60_000;
 /// File systems keep coarse times, so a file that changed this shortly before a login may have changed during it.
 const SETTLED_MS: i64 = 20;
+/// For another job's login, which may spare this one its own. That job may be suspended.
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_WATCHED: usize = 2000;
 /// Those that bash reads of its own accord, here or on other systems.
 const START_FILES: [&str; 6] =
@@ -53,18 +56,25 @@ pub fn reuse_or(
     account: &Account,
     log_in: impl Fn(bool) -> Option<(Variables, Option<Vec<u8>>)>,
 ) -> Option<Variables> {
+    let Some(turn) = Turn::take(file) else { return Some(log_in(false)?.0) };
     let at_ms = Timestamp::now().as_millisecond();
     let groups = nix::unistd::getgroups().unwrap_or_default().into_iter().chain([nix::unistd::getgid()]);
     let setting = (encoded(&bare(account)), groups.map(|group| group.as_raw()).collect());
-    let last = load(file).filter(|last| last.setting == setting && (0..LIFE_MS).contains(&(at_ms - last.at_ms)));
+    let last = load(file).filter(|last| last.setting == setting && (0..2 * LIFE_MS).contains(&(at_ms - last.at_ms)));
+    let (is_fresh, is_renewal) = last
+        .as_ref()
+        .map_or((false, false), |last| (at_ms - last.at_ms < LIFE_MS, !matches!(last.trust, Trust::SeenOnce)));
     let first = match last {
-        Some(Entry { trust: Trust::Unsteady, .. }) => return Some(log_in(false)?.0),
+        Some(Entry { trust: Trust::Unsteady, .. }) if is_fresh => {
+            drop(turn);
+            return Some(log_in(false)?.0);
+        }
         Some(Entry { trust: Trust::Steady(files), variables, .. })
-            if files.iter().all(|(path, former)| stamp(&account.home, path) == *former) =>
+            if is_fresh && files.iter().all(|(path, former)| stamp(&account.home, path) == *former) =>
         {
             return Some(decoded(&variables).collect());
         }
-        last => last.filter(|last| matches!(last.trust, Trust::SeenOnce)).map(|last| last.variables),
+        last => last.filter(|last| !matches!(last.trust, Trust::Unsteady)).map(|last| last.variables),
     };
     let (variables, trace) = log_in(first.is_some())?;
     let mut entry = Entry { at_ms, setting, variables: encoded(&variables), trust: Trust::SeenOnce };
@@ -76,6 +86,7 @@ pub fn reuse_or(
         entry.trust = match files.filter(|_| first == entry.variables) {
             Some(files) if files.values().all(is_settled) => Trust::Steady(files),
             Some(_) => Trust::SeenOnce,
+            None if is_renewal => Trust::SeenOnce,
             None => Trust::Unsteady,
         };
     }
@@ -87,22 +98,36 @@ fn encoded(variables: &Variables) -> Environment {
     variables.iter().map(|(name, value)| (os_text::encode(name), os_text::encode(value))).collect()
 }
 
-/// No lock is waited for, since its holder may be suspended.
+/// One job at a time looks at the file and logs in, so that a burst of jobs needs no more logins than two in a row.
+struct Turn<'a>(&'a File);
+
+impl<'a> Turn<'a> {
+    fn take(file: &'a File) -> Option<Self> {
+        let began = Instant::now();
+        while let Err(TryLockError::WouldBlock) = file.try_lock() {
+            let waited = Some(began.elapsed()).filter(|waited| *waited < TURN_PATIENCE)?;
+            std::thread::sleep(Duration::from_micros(200) + waited / 16);
+        }
+        Some(Self(file))
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 fn load(file: &File) -> Option<Entry> {
-    file.try_lock_shared().ok()?;
     let mut bytes = vec![0; file.metadata().map_or(0, |file| file.len() as usize).min(frame::MAX_BYTES)];
-    let read = file.read_exact_at(&mut bytes, 0);
-    let _ = file.unlock();
-    read.and_then(|()| frame::decode(&mut &bytes[..], frame::MAX_BYTES)).ok()?
+    file.read_exact_at(&mut bytes, 0).and_then(|()| frame::decode(&mut &bytes[..], frame::MAX_BYTES)).ok()?
 }
 
 fn save(file: &File, entry: &Entry) {
     let mut bytes = Vec::new();
     frame::encode(&mut bytes, entry);
-    if file.try_lock().is_ok() {
-        let length = file.write_all_at(&bytes, 0).map_or(0, |()| bytes.len());
-        let _ = (file.set_len(length as u64), file.unlock());
-    }
+    let length = file.write_all_at(&bytes, 0).map_or(0, |()| bytes.len());
+    let _ = file.set_len(length as u64);
 }
 
 fn stamp(home: &Path, path: &str) -> Stamp {

@@ -118,7 +118,16 @@ fn now_ms() -> i64 {
 
 fn not_started(grant: GrantKey, subtask: u32, why: &str) -> Record {
     let outcome = Outcome::CannotStart(shorten(why, MAX_REASON_CHARS));
-    Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms: 0, peak_memory_kb: 0, last_error: String::new() }
+    Record::Ended {
+        grant,
+        subtask,
+        at_ms: now_ms(),
+        outcome,
+        cpu_ms: 0,
+        peak_memory_kb: 0,
+        last_error: String::new(),
+        lost_process: false,
+    }
 }
 
 impl Slot<'_> {
@@ -152,7 +161,8 @@ impl Slot<'_> {
         let was_short = self.prepared.as_ref().is_ok_and(Prepared::another_node_ran_out_of_memory);
         let outcome = if was_short && has_failed && passed_limit.is_none() { Outcome::OutOfMemory } else { outcome };
         let Exit { cpu_ms, peak_memory_kb, .. } = exit;
-        Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error }
+        let lost_process = !has_failed && (was_short || was_alone && job.oom_kills() > oom_kills);
+        Record::Ended { grant, subtask, at_ms: now_ms(), outcome, cpu_ms, peak_memory_kb, last_error, lost_process }
     }
 
     /// The kernel counts kills for the whole job. One is laid to a failed run that was killed itself,

@@ -261,6 +261,11 @@ impl Cluster {
         }
     }
 
+    /// Whether there is something to commit, but no job in the queue that it could let start.
+    pub fn is_at_leisure(&self) -> bool {
+        !self.batch.touched.jobs.is_empty() && !self.planner.has_queue()
+    }
+
     /// Plans, commits, and then acts.
     pub async fn flush(&mut self) -> Result<()> {
         if !self.batch.touched.jobs.is_empty() && self.rates_read_at.elapsed() > RATES_AGE {

@@ -19,7 +19,9 @@ impl Cluster {
                 _ = answer.send(self.awaited(&job.spec).await?.and_then(|_| self.check_fit(&job, false)));
             }
             Command::Forecast { owner, account, spec, answer } => {
-                self.forecast_for(self.draft(&owner, &account, *spec), answer)
+                let mut job = self.draft(&owner, &account, *spec);
+                job.memo.awaited = self.awaited(&job.spec).await?.unwrap_or_default();
+                self.forecast_for(job, answer);
             }
             Command::Job(order, answer) => {
                 let verdict = self.command_job(&order).await?;

@@ -53,20 +53,24 @@ impl Cluster {
     pub fn forecast_for(&self, mut job: ActiveJob, answer: Answer<Option<Forecast>>) {
         let now = Timestamp::now();
         let demand = job.demand(Vec::new(), now);
-        if !demand.is_waiting() || !job.spec.depends_on.is_empty() || self.pause.is_some() {
+        if !demand.is_waiting() || self.pause.is_some() {
             let start_at =
-                job.spec.hold_until.filter(|until| now < *until && !job.spec.held && job.spec.depends_on.is_empty());
-            return drop(answer.send(Ok(Some(Forecast { start_at, ..Forecast::default() }))));
+                job.spec.hold_until.filter(|until| now < *until && !job.spec.held && job.memo.awaited.is_empty());
+            let reason = job.why_it_waits(&[], self.pause.as_deref());
+            return drop(answer.send(Ok(Some(Forecast { start_at, reason, ..Forecast::default() }))));
         }
         let (key, now, front) = (job.job.key, now.as_millisecond(), self.planner.front(DEPTH));
         let mut planner = self.planner.excerpt(&front);
         tokio::task::spawn_blocking(move || {
             let place = planner.try_out(key, demand, now);
+            let reason = planner.excerpt(&[&front[..], &[key]].concat()).reason_of(key, now);
             // Beyond the front there are more jobs than the excerpt has.
             let is_deep = front.len() == DEPTH && place.is_none_or(|place| place as usize > DEPTH);
             let start = planner.forecast(now).remove(&key).filter(|start| *start == now || !is_deep);
             let (start_at, position) = (start.and_then(second_of), place.filter(|_| !is_deep));
-            _ = answer.send(Ok(Some(Forecast { start_at, starts_at_once: start == Some(now), position })));
+            let starts_at_once = start == Some(now);
+            let reason = reason.filter(|_| !starts_at_once).map(|it| it.to_string()).unwrap_or_default();
+            _ = answer.send(Ok(Some(Forecast { start_at, starts_at_once, position, reason })));
         });
     }
 }

@@ -49,6 +49,8 @@ use crate::store::{Store, Superseded};
 
 /// Commands and reports that share a commit, at most.
 const BATCH: usize = 256;
+/// While no job waits, what an agent says waits this long for a command to share its commit.
+const LINGER: Duration = Duration::from_millis(4);
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 
 type Answer<T> = oneshot::Sender<Result<T, Error>>;
@@ -205,7 +207,12 @@ async fn serve(
                 Some(command) => cluster.obey(command).await?,
                 None => return Ok(()),
             },
-            Some(event) = events.recv() => cluster.hear(event),
+            Some(event) = events.recv() => {
+                cluster.hear(event);
+                if cluster.is_at_leisure() && let Ok(Some(command)) = tokio::time::timeout(LINGER, commands.recv()).await {
+                    cluster.obey(command).await?;
+                }
+            }
             _ = ticks.tick() => {
                 cluster.tick();
                 cluster.tend_workstations().await?;

@@ -34,7 +34,7 @@ impl Member {
     fn offer(&self) -> Option<Offer> {
         let Node { state, health, roles, groups, facts, .. } = &self.node;
         let availability = match (state, health, &self.link) {
-            _ if !self.station.is_open() => Availability::Closed,
+            (NodeState::Online, Health::Ok, _) if !self.station.is_open() => Availability::Resting,
             (NodeState::Online, Health::Ok, Some(_)) => Availability::Ready,
             (NodeState::Online, Health::Ok, None) => Availability::Reconnecting,
             _ => Availability::Closed,

@@ -153,7 +153,7 @@ impl Cluster {
             return false;
         }
         let why = match (&job.waits, &job.memo.preparation_failure) {
-            (Some(WaitReason::Misfit(_) | WaitReason::NodesUnavailable), _) if job.memo.home.is_some() => {
+            (Some(reason), _) if reason.is_lack_of_nodes() && job.memo.home.is_some() => {
                 (job.memo.home, job.waits) = (None, None);
                 job.renew_terms();
                 return true;
@@ -194,8 +194,7 @@ impl Cluster {
     fn enter(&mut self, job: JobKey, node: NodeKey, now: Timestamp) -> AllocationKey {
         self.open_allocation_of(job, node).unwrap_or_else(|| {
             let (key, name) = (self.open_allocation(job, node, now), self.members[&node].node.name.clone());
-            let (_, job, changes) = self.work(key);
-            job.visit(&name, now, changes);
+            self.job(job).visit(&name, now);
             self.grant_node_task(key, TaskKind::NodePrep, now);
             key
         })

@@ -12,7 +12,7 @@ use crate::link::work::Record;
 use crate::model::attempt::{Attempt, AttemptState, MAX_ERROR_BYTES, Outcome};
 use crate::model::job::JobEventKind;
 use crate::model::spec::TaskKind;
-use crate::model::{AllocationKey, GrantKey, shorten};
+use crate::model::{AllocationKey, GrantKey, shorten, units};
 use crate::store::changes::Changes;
 use crate::store::output::Chunk;
 
@@ -59,7 +59,16 @@ impl Work<'_> {
                     self.changes.output.extend(Some(chunk).filter(|chunk| !chunk.bytes.is_empty()));
                 }
             }
-            Record::Ended { grant: key, subtask, at_ms, outcome, cpu_ms, peak_memory_kb, mut last_error } => {
+            Record::Ended {
+                grant: key,
+                subtask,
+                at_ms,
+                outcome,
+                cpu_ms,
+                peak_memory_kb,
+                mut last_error,
+                lost_process,
+            } => {
                 let grant = self.allocation.grants.get(&key)?;
                 let run = grant.run.filter(|run| run.subtask == subtask)?;
                 let ended_at = self.plausible(at_ms, run.started_at);
@@ -72,6 +81,15 @@ impl Work<'_> {
                     Attempt { state, reason, ended_at, exit_code, cpu_ms, peak_memory_kb, last_error, ..begun };
                 let may_retry = state == AttemptState::Failed && grant.cut_of(subtask).is_none();
                 attempt.superseded = may_retry && self.job.use_retry(&attempt);
+                if lost_process {
+                    let memory = units::memory(self.allocation.held.memory_mb);
+                    let message = format!(
+                        "Warning. A process ran out of memory at {memory} on {}, and its run went on without it.",
+                        self.node
+                    );
+                    self.job.log_mishap(JobEventKind::Warning, message, self.changes);
+                    self.job.job.facts.out_of_memory = true;
+                }
                 self.note_outcome(&outcome, &attempt);
                 self.conclude(attempt);
                 if self.allocation.grants[&key].left.is_empty() {
@@ -88,7 +106,10 @@ impl Work<'_> {
 
     fn note_outcome(&mut self, outcome: &Outcome, attempt: &Attempt) {
         let has_failed = attempt.state == AttemptState::Failed && !attempt.superseded;
-        self.job.job.facts.out_of_memory |= has_failed && *outcome == Outcome::OutOfMemory;
+        if has_failed && *outcome == Outcome::OutOfMemory {
+            self.job.job.facts.out_of_memory = true;
+            self.job.memo.short_of_memory.insert(attempt.task);
+        }
         match self.allocation.grants[&attempt.grant].kind {
             TaskKind::NodePrep => return self.has_preparation_failed = has_failed && self.job.stop().is_none(),
             TaskKind::NodeRelease => return,

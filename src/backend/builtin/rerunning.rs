@@ -19,7 +19,7 @@ use crate::model::spec::{JobSpec, TaskKind};
 pub enum Rerun {
     /// What runs is stopped first.
     All,
-    /// Their tasks get this much memory for each unit.
+    /// The tasks that ran out of memory, or else all that failed, get at least this much for each unit.
     Failed {
         memory_mb: Option<u64>,
     },
@@ -95,10 +95,16 @@ impl Cluster {
             false => {}
         }
         match what {
-            Rerun::Failed { .. } if failed.iter().all(RangeSet::is_empty) => conflict("No run of it has failed."),
+            Rerun::Failed { .. } if failed.iter().all(RangeSet::is_empty) => match job.memo.preparation_failure {
+                Some(_) => conflict("Only the preparation of its nodes has failed. Requeue it to try that again."),
+                None => conflict("No run of it has failed."),
+            },
             Rerun::Failed { memory_mb: Some(memory_mb) } => {
                 let mut spec = JobSpec::clone(&job.spec);
-                for index in (0..failed.len()).filter(|index| !failed[*index].is_empty()) {
+                let short = &job.memo.short_of_memory;
+                let is_meant = |index: &usize| short.is_empty() || short.contains(&(*index as u32 + 1));
+                for index in (0..failed.len()).filter(|index| !failed[*index].is_empty()).filter(is_meant) {
+                    let memory_mb = memory_mb.max(spec.needs(index).1.unwrap_or(0));
                     let stated = spec.stated.as_mut().and_then(|stated| stated.tasks.get_mut(index));
                     stated
                         .into_iter()
@@ -211,4 +217,5 @@ fn begin_anew(job: &mut ActiveJob) {
 
 fn forget_failure(job: &mut ActiveJob) {
     (job.job.last_error, job.job.facts.out_of_memory) = (String::new(), false);
+    job.memo.short_of_memory.clear();
 }

@@ -11,6 +11,8 @@ use crate::model::typed::{parse_dependencies, parse_licenses, parse_list, parse_
 
 /// Their keys may hold dots.
 const MAPS: [&str; 3] = ["licenses", "env", "properties"];
+/// Their values are words in lower case.
+const WORDS: [&str; 7] = ["mode", "order", "preemption", "unit", "group_match", "kind", "period"];
 
 /// An empty value gives a field its default.
 pub fn assigned<T: Serialize + DeserializeOwned>(it: T, changes: &[(String, String)]) -> Result<T> {
@@ -29,6 +31,7 @@ pub fn changed(mut whole: Value, changes: &[(String, String)]) -> Result<Value> 
 
 fn set(place: &mut Value, path: &str, text: &str) -> Result<()> {
     let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
+    let name = if name == "licences" { "licenses" } else { name };
     if let (Some(items), Some(rest)) = (place.as_array_mut(), rest) {
         let item = name.parse().ok().and_then(|index: usize| items.get_mut(index));
         return set(item.context("there is no such item; they count from 0")?, rest, text);
@@ -63,6 +66,7 @@ fn put(object: &mut Value, key: &str, text: &str, value: Result<Value>) -> Resul
 fn typed(name: &str, present: &Value, text: &str) -> Result<Value> {
     let value = match present {
         _ if name.ends_with("_at") || name == "hold_until" => parse_moment(text).map(|at| json!(at)),
+        _ if WORDS.contains(&name) => Ok(text.to_lowercase().into()),
         Value::String(_) => Ok(text.into()),
         _ if text.starts_with(['[', '{']) => return Ok(serde_json::from_str(text)?),
         _ if name == "licenses" => parse_licenses(text).map(|it| json!(it)),

@@ -35,7 +35,9 @@ pub use self::screen::{harmless, print};
 pub use self::user::read_password;
 use crate::model::cluster::Cluster;
 
+// Deferred, since describing every command would take longer than running one.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Submit, list, watch and cancel jobs
     Job(InCluster<job::Command>),

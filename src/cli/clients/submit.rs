@@ -230,7 +230,11 @@ pub(super) fn command_line(words: &[OsString]) -> Result<String> {
 fn foretold(forecast: Forecast) -> String {
     let place = text(forecast.position.map(|place| format!(", as number {place} in the queue")));
     let start = text(forecast.start_at.map(|at| format!(" Expected start: {}.", time(at))));
-    if forecast.starts_at_once { "It would start at once.".into() } else { format!("It would wait{place}.{start}") }
+    if forecast.starts_at_once {
+        "It would start at once.".into()
+    } else {
+        format!("It would wait{place}. {}{start}", harmless(&forecast.reason))
+    }
 }
 
 /// Prints the warnings of a new job or of a preview.

@@ -176,3 +176,18 @@ fn a_sweep_lets_go_of_a_licence_that_an_earlier_job_waits_for_and_such_waits_tak
     world.finish(1);
     assert_eq!(world.started()[0], 2);
 }
+
+#[test]
+fn a_job_with_no_time_limit_does_not_pass_the_next_in_line() {
+    let mut world = World::with([build(4, &[])]);
+    world.planner.note_run(&"user2".into(), 1000, None);
+    _ = [2, 4].map(|cores| world.submit(json!({"cores": cores, "time_limit_seconds": 1800})));
+    assert_eq!(world.started(), [1]);
+    world.submit(json!({"user": "user2"}));
+    world.now += 10 * MINUTE;
+    assert_eq!(world.started(), NONE);
+    for (ends, starts) in [(1, 2), (2, 3)] {
+        world.finish(ends);
+        assert_eq!(world.started(), [starts]);
+    }
+}

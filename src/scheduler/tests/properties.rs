@@ -129,7 +129,9 @@ impl World {
                     assert_ne!(self.planner.front(1), [job], "nobody is ahead")
                 }
                 WaitReason::Room { .. } => assert!(!self.would_start_alone(job, true), "{job} has room"),
-                WaitReason::Misfit(_) | WaitReason::NodesUnavailable => assert!(!self.would_start_alone(job, false)),
+                WaitReason::Misfit(_) | WaitReason::NodesUnavailable | WaitReason::Workstations => {
+                    assert!(!self.would_start_alone(job, false))
+                }
                 WaitReason::Limit { .. } => {
                     assert!(self.planner.front(1) != [job] || !self.would_start_alone(job, true))
                 }

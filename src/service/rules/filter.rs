@@ -13,6 +13,8 @@ use crate::model::spec::JobSpec;
 use crate::model::{Invalid, shorten};
 use crate::service::{Caller, Cluster, Error, Result, Service};
 
+/// Not 1 or 2, with which a script that crashes exits.
+const REFUSAL: i32 = 10;
 const AT_ONCE: usize = 8;
 const MAX_JOB_BYTES: u64 = 8 << 20;
 const MAX_MESSAGE_BYTES: u64 = 64 << 10;
@@ -58,7 +60,7 @@ impl Filter {
         match status.code() {
             Some(0) if job.trim().is_empty() => Ok((true, None, message)),
             Some(0) => Ok((true, Some(serde_json::from_str(&job).context("what it printed is not a job")?), message)),
-            Some(1) => Ok((false, None, message)),
+            Some(REFUSAL) => Ok((false, None, message)),
             _ => bail!("it ended with {status}: {message}"),
         }
     }

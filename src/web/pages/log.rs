@@ -30,8 +30,8 @@ struct LogPage {
     entries: Page<LogEntry>,
     severities: Vec<Choice>,
     sources: Vec<Choice>,
-    from: Option<Timestamp>,
-    to: Option<Timestamp>,
+    /// Each end of the period: its field, its label and its value.
+    times: [(&'static str, &'static str, Option<Timestamp>); 2],
 }
 
 async fn show(
@@ -48,8 +48,7 @@ async fn show(
         entries,
         severities: choices(severities, filled(filter.severity, Severity::as_str)),
         sources: choices(sources, filled(filter.source, LogSource::as_str)),
-        from: filter.from,
-        to: filter.to,
+        times: [("from", "From", filter.from), ("to", "To", filter.to)],
     })
 }
 

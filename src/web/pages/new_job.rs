@@ -18,7 +18,7 @@ use crate::formats::sbatch::Headers;
 use crate::model::Invalid;
 use crate::model::cluster::{Cluster, Feature, JobChoices, Licenses};
 use crate::model::priority::Priority;
-use crate::model::rulebook::DEFAULT_TEMPLATE;
+use crate::model::rulebook::{DEFAULT_TEMPLATE, JobTemplate};
 use crate::model::settings::Settings;
 use crate::model::spec::{JobSpec, Notify, TaskKind, TaskSpec, Unit};
 use crate::model::sweep::Sweep;
@@ -277,6 +277,8 @@ struct Previews {
     graph: Option<Graph>,
     /// What the scripts ask for is shown even then.
     headers: Headers,
+    /// The defaults and limits of the job's template.
+    template_rules: Vec<(&'static str, String)>,
 }
 
 async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
@@ -287,7 +289,10 @@ async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -
         Err(Error::Conflict(message) | Error::Unavailable(message)) => Err(Invalid::new("", message)),
         job => Ok(job?),
     };
-    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[]), headers })
+    let template =
+        |job: &JobPreview| portal.service.rule::<JobTemplate>(&caller, &fields.text("cluster"), &job.template).ok();
+    let template_rules = job.as_ref().ok().and_then(template).map(|it| it.in_words()).unwrap_or_default();
+    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[]), headers, template_rules })
 }
 
 impl Previews {

@@ -131,7 +131,7 @@ export class Plot {
         y: { range: (_, __, most) => [0, unit === 'percent' ? 100 : 1.05 * (most || 1)] },
       },
       axes: [
-        { ...axis, size: 26, space: 64, grid: { show: false }, values: (_, times, __, ___, apart) => times.map((at) => tick(at, apart)) },
+        { ...axis, size: 26, space: 84, grid: { show: false }, values: (_, times, __, ___, apart) => times.map((at) => tick(at, apart)) },
         {
           ...axis,
           size: unit === 'bytes_per_second' ? 68 : unit === 'count' && !hasBars ? 48 : 56,

@@ -8,7 +8,7 @@ const FILTER: &str = r#"#!/bin/sh
 asked=$(cat)
 case $asked in
   *hidden-word*) exit 3 ;;
-  *'"name":"refuse"'*) echo "Not on a Sunday." >&2; exit 1 ;;
+  *'"name":"refuse"'*) echo "Not on a Sunday." >&2; exit 10 ;;
   *'"name":"change"'*'"user":"user1"'*) echo '{"name": "changed", "script": "echo $SECRET"}'; echo "It is better so." >&2 ;;
   *'"name":"spoil"'*) echo '{"script": "true", "cores": 0}' ;;
   *'"name":"babble"'*) echo hello ;;

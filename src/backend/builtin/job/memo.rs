@@ -21,6 +21,9 @@ pub struct Memo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graceful_stop: Option<Stop>,
     pub first_failure: Option<String>,
+    /// The tasks of which a run failed for lack of memory.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub short_of_memory: BTreeSet<u32>,
     pub mishaps: u32,
     pub hold: Option<Hold>,
     /// The jobs that it still waits for.

@@ -50,6 +50,8 @@ pub struct ActiveJob {
     pub needs_review: bool,
     parents: Vec<Vec<usize>>,
     visited: BTreeSet<String>,
+    /// Its history is told once all of its first nodes are known.
+    has_just_started: bool,
 }
 
 impl ActiveJob {
@@ -83,6 +85,7 @@ impl ActiveJob {
             weight: 0,
             needs_review: true,
             parents: Vec::new(),
+            has_just_started: false,
         };
         active.set_spec(spec);
         active
@@ -201,7 +204,7 @@ impl ActiveJob {
         }
     }
 
-    pub fn visit(&mut self, node: &str, now: Timestamp, changes: &mut Changes) {
+    pub fn visit(&mut self, node: &str, now: Timestamp) {
         self.visited.insert(node.to_owned());
         if self.spec.single_node && self.memo.home.is_none() {
             self.memo.home = Some(node.to_ascii_lowercase());
@@ -211,7 +214,7 @@ impl ActiveJob {
         self.job.nodes.clear();
         if self.job.state == JobState::Queued {
             (self.job.state, self.job.started_at) = (JobState::Running, Some(now));
-            self.log(JobEventKind::Started, format!("Started on {node}."), changes);
+            self.has_just_started = true;
         }
     }
 

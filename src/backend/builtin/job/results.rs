@@ -7,8 +7,8 @@ use crate::backend::builtin::allocation::Allocation;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{JobEventKind, JobState};
 use crate::model::node::Node;
-use crate::model::spec::TaskKind;
-use crate::model::{hostlist, units};
+use crate::model::spec::{TaskKind, Unit};
+use crate::model::{hostlist, shorten, units};
 use crate::store::changes::Changes;
 
 impl ActiveJob {
@@ -114,6 +114,16 @@ impl ActiveJob {
         self.job.cores_in_use = held.iter().map(|(allocation, _)| allocation.in_use().cores.count()).sum();
         if self.job.nodes.is_empty() {
             self.job.nodes = hostlist::fold(self.visited.iter().map(String::as_str));
+        }
+        if std::mem::take(&mut self.has_just_started) {
+            let nodes = hostlist::fold(held.iter().map(|(_, node)| node.name.as_str()));
+            self.log(JobEventKind::Started, format!("Started on {}.", shorten(&nodes, 200)), changes);
+        }
+        // How many cores a socket or a node has is known only once the job is there.
+        if matches!(self.spec.unit, Unit::Socket | Unit::Node) {
+            let grants = held.iter().flat_map(|(allocation, _)| allocation.grants.values());
+            let sizes = grants.map(|grant| grant.hosts.iter().map(|host| host.cores).sum());
+            self.job.cores = sizes.fold(self.job.cores, u32::max);
         }
         if is_over {
             self.end(changes);

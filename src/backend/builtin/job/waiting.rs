@@ -55,8 +55,7 @@ impl ActiveJob {
         });
         let awaited = || self.memo.awaited.iter().max_by_key(|it| it.state.has_ended()).map(|it| it.reason());
         let until = self.spec.hold_until.filter(|until| now < *until);
-        hold.or_else(awaited)
-            .or_else(|| until.map(|it| format!("Held until {}.", it.strftime("%Y-%m-%d %H:%M:%S UTC"))))
+        hold.or_else(awaited).or_else(|| until.map(|_| "Held until the time that was set for it.".into()))
     }
 
     /// Lets a task go once those that it depends on have finished, and cancels it once one of them cannot.
@@ -86,7 +85,7 @@ impl ActiveJob {
     }
 
     /// `held` are its allocations, and `pause` is why nothing starts on the cluster.
-    pub(super) fn why_it_waits(&self, held: &[(&Allocation, &Node)], pause: Option<&str>) -> String {
+    pub fn why_it_waits(&self, held: &[(&Allocation, &Node)], pause: Option<&str>) -> String {
         if let Some((_, node)) = held.iter().find(|(_, node)| node.health != Health::Ok) {
             return format!("{} is unreachable. The runs there go on, and are given up if it stays away.", node.name);
         }

@@ -113,7 +113,16 @@ impl Agent {
         let keeper = self.keepers.get_mut(&allocation).unwrap();
         let (slot, at_ms) = (keeper.slots.remove(&grant).unwrap(), jiff::Timestamp::now().as_millisecond());
         let (subtask, last_error) = (slot.subtask, String::new());
-        keeper.spool.push(Record::Ended { grant, subtask, at_ms, outcome, cpu_ms: 0, peak_memory_kb: 0, last_error });
+        keeper.spool.push(Record::Ended {
+            grant,
+            subtask,
+            at_ms,
+            outcome,
+            cpu_ms: 0,
+            peak_memory_kb: 0,
+            last_error,
+            lost_process: false,
+        });
         self.begin(allocation, grant, slot);
     }
 }
