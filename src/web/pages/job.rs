@@ -162,15 +162,16 @@ impl Work {
 
     /// The task's name if the job has several, and the value if it is a sweep.
     fn run_name(&self, job: &Job) -> String {
+        let noun = if self.task.spec.sweep.is_some() { "value" } else { "run" };
         if let Some(value) = self.run.value.filter(|_| self.task.subtasks.total() == job.subtasks.total()) {
-            return format!("value {value}");
+            return format!("{noun} {value}");
         }
         let task = if self.task.spec.name.is_empty() {
             format!("task {}", self.task.number)
         } else {
             self.task.spec.name.clone()
         };
-        self.run.value.map_or(task.clone(), |value| format!("{task}, value {value}"))
+        self.run.value.map_or(task.clone(), |value| format!("{task}, {noun} {value}"))
     }
 
     fn exit_code(&self) -> Option<i32> {

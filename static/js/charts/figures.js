@@ -74,7 +74,8 @@ export class Fetching extends HTMLElement {
   }
 
   #renew = () => {
-    this.#timer ??= setTimeout(() => (this.#request ? (this.#timer = undefined) : this.load(AUTOMATIC)), this.#dueAt - Date.now());
+    const renew = () => (this.#request || document.hidden ? (this.#timer = undefined) : this.load(AUTOMATIC));
+    this.#timer ??= setTimeout(renew, this.#dueAt - Date.now());
   };
 
   /**
