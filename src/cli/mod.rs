@@ -4,6 +4,7 @@
 mod clients;
 mod directory;
 mod head;
+mod links;
 mod manuals;
 mod simulate;
 mod up;
@@ -34,6 +35,8 @@ enum Command {
     Directory(directory::Command),
     /// Replay a trace of jobs through the scheduler, and say how long they would have waited
     Simulate(simulate::Options),
+    /// Link HPC Pack's commands to this program, in a folder for the PATH
+    Links { dir: std::path::PathBuf },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a manual page for each command into a folder, such as /usr/local/share/man/man1
@@ -44,11 +47,14 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let mut args = Vec::from_iter(std::env::args_os());
+    if let Some((name, program)) = args.first().and_then(|path| links::program_at(path)) {
+        return program(name, &args[1..]).unwrap_or_else(|error| complain(name, &error));
+    }
     // Only agents run these, and their further arguments are a title for `ps`.
     if let Some(word) = std::env::args_os().nth(1).filter(|word| word == "launch" || word == agent::FORKER_COMMAND) {
         return agent::launch(word == agent::FORKER_COMMAND);
     }
-    let mut args = Vec::from_iter(std::env::args_os());
     if args.first().is_some_and(|name| std::path::Path::new(name).ends_with(agent::RSH_NAME)) {
         args.splice(..1, ["nodehouse".into(), "rsh".into()]);
     }
@@ -59,17 +65,17 @@ pub fn main() -> ExitCode {
         Command::AdminLink(options) => head::run(head::admin_link(options)),
         Command::Directory(command) => head::run(directory::run(command)),
         Command::Simulate(options) => simulate::run(options),
+        Command::Links { dir } => links::make(&dir),
         Command::Completions { shell } => manuals::completions(shell),
         Command::Man { dir } => manuals::pages(&dir),
         Command::Client(command) => clients::run(command),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("nodehouse: {}", clients::harmless(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
-    }
+    outcome.map_or_else(|error| complain("nodehouse", &error), |()| ExitCode::SUCCESS)
+}
+
+fn complain(program: &str, error: &anyhow::Error) -> ExitCode {
+    eprintln!("{program}: {}", clients::harmless(&format!("{error:#}")));
+    ExitCode::FAILURE
 }
 
 fn logged(daemon: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {

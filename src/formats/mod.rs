@@ -1,8 +1,9 @@
 //! Other programs' file formats. Nothing here does I/O.
 
+pub mod hpc_pack;
 pub mod node_list;
 pub mod roster;
 pub mod sbatch;
 mod sheet;
 pub mod swf;
-mod xml;
+pub mod xml;

@@ -1,13 +1,13 @@
 //! An XML file as a tree. Namespaces are dropped, and names are looked up whatever their case.
 
 use quick_xml::events::{BytesStart, Event};
-use quick_xml::{Reader, XmlVersion, escape};
+use quick_xml::{Reader, escape};
 
 use crate::model::{Invalid, shorten};
 
 const MAX_DEPTH: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Element {
     pub name: String,
     pub line: u64,
@@ -17,6 +17,24 @@ pub struct Element {
 }
 
 impl Element {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn text(name: &str, text: String) -> Self {
+        Self { text, ..Self::new(name) }
+    }
+
+    pub fn with(mut self, attribute: &str, value: impl ToString) -> Self {
+        self.attributes.push((attribute.into(), value.to_string()));
+        self
+    }
+
+    pub fn holding(mut self, children: impl IntoIterator<Item = Self>) -> Self {
+        self.children.extend(children);
+        self
+    }
+
     pub fn is(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name)
     }
@@ -34,12 +52,40 @@ impl Element {
         for attribute in tag.attributes() {
             let attribute = attribute?;
             if attribute.key.as_namespace_binding().is_none() {
-                let value = attribute.normalized_value(XmlVersion::Implicit1_0)?;
-                attributes.push((attribute.key.local_name().as_ref().to_owned(), value.into_owned()));
+                // A value that is wrapped over lines is indented too.
+                let lines = attribute.value.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+                let value = escape::unescape(&Vec::from_iter(lines).join(" "))?.into_owned();
+                attributes.push((attribute.key.local_name().as_ref().to_owned(), value));
             }
         }
         Ok(Self { name: tag.local_name().as_ref().to_owned(), line, attributes, ..Self::default() })
     }
+
+    fn write(&self, depth: usize, into: &mut String) {
+        let (name, indent) = (&self.name, "  ".repeat(depth));
+        let escaped = |text: &str| escape::partial_escape(text).replace('\r', "&#13;");
+        *into += &format!("{indent}<{name}");
+        for (name, value) in &self.attributes {
+            let value = escaped(value).replace('"', "&quot;").replace('\n', "&#10;").replace('\t', "&#9;");
+            *into += &format!(" {name}=\"{value}\"");
+        }
+        match (&self.children[..], &*self.text) {
+            ([], "") => *into += " />\n",
+            ([], text) => *into += &format!(">{}</{name}>\n", escaped(text)),
+            (children, _) => {
+                *into += ">\n";
+                children.iter().for_each(|child| child.write(depth + 1, into));
+                *into += &format!("{indent}</{name}>\n");
+            }
+        }
+    }
+}
+
+/// An element has either text or children.
+pub fn write(root: &Element) -> String {
+    let mut text = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n".into();
+    root.write(0, &mut text);
+    text
 }
 
 /// Gives the root. Entities that the file defines for itself are refused.

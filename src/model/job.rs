@@ -196,6 +196,11 @@ impl Job {
         self.owner_key.map_or(person.account.as_ref() == Some(&self.account), |owner| owner == person.key)
     }
 
+    /// When it was last submitted, started or ended.
+    pub fn changed_at(&self) -> Timestamp {
+        self.ended_at.or(self.started_at).unwrap_or(self.submitted_at)
+    }
+
     /// How long it has run, or ran.
     pub fn run_seconds(&self, now: Timestamp) -> Option<u64> {
         Some(self.ended_at.unwrap_or(now).duration_since(self.started_at?).as_secs().max(0).unsigned_abs())

@@ -60,6 +60,11 @@ pub fn bare_login(typed: &str) -> &str {
     after_domain.or(typed.rsplit_once('@').map(|(login, _)| login)).unwrap_or(typed)
 }
 
+/// `user` for `DOMAIN\user`.
+pub fn without_domain(typed: &str) -> &str {
+    typed.split_once('\\').map_or(typed, |(_, login)| login)
+}
+
 pub const EXPIRING_SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 /// The state of an account where its password is kept.

@@ -1,5 +1,6 @@
 //! Jobs that are made first and submitted later, and changes to a queued job that submit it anew.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 use utoipa::ToSchema;
@@ -8,7 +9,7 @@ use super::jobs::{Accepted, MAX_WARNINGS, account_for_jobs, blamed};
 use super::{Action, Caller, Error, Result, Service};
 use crate::backend::Submission;
 use crate::model::cluster::Feature;
-use crate::model::command::Amendment;
+use crate::model::command::{Amendment, JobChange, JobCommand, JobPart};
 use crate::model::job::{Job, JobState};
 use crate::model::spec::JobSpec;
 
@@ -90,6 +91,46 @@ impl Service {
         Ok(Accepted { job: self.find_job(caller, &cluster.name, id).await?, warnings })
     }
 
+    /// Makes what `edit` does to the description in the gentlest way: what can change in place does, also for an
+    /// operator or while the job runs, and anything else is a revision. Gives the warnings.
+    pub async fn edit_job(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        id: i64,
+        edit: impl Fn(&mut JobSpec) -> Result<Vec<String>>,
+    ) -> Result<Vec<String>> {
+        let job = self.permitted_job(caller, Action::ChangeJob, cluster, id).await?;
+        if job.state.has_ended() {
+            return Err(Error::Conflict(format!("Job {id} is {}, so it cannot be changed any more.", job.state)));
+        }
+        let turn = self.revisions.take(job.key).await;
+        let before = self.submitted_spec(&job).await?;
+        let mut after = before.clone();
+        let warnings = edit(&mut after)?;
+        let change = JobChange {
+            name: swap_back(&mut after.name, &before.name),
+            priority: swap_back(&mut after.priority, &before.priority).flatten(),
+            hold_until: swap_back(&mut after.hold_until, &before.hold_until)
+                .map(|at| at.unwrap_or_else(Timestamp::now)),
+            run_until_canceled: swap_back(&mut after.run_until_canceled, &before.run_until_canceled),
+            properties: swap_back(&mut after.properties, &before.properties),
+            ..JobChange::default()
+        };
+        let limit = swap_back(&mut after.time_limit_seconds, &before.time_limit_seconds);
+        if after != before || limit == Some(None) || job.facts.draft && job.belongs_to(&caller.person) {
+            drop(turn);
+            return Ok(self.revise_job(caller, cluster, id, Revision::Change, edit).await?.warnings);
+        }
+        if let Some(seconds) = limit.flatten() {
+            self.command_job(caller, cluster, id, JobCommand::TimeLimit { seconds }, JobPart::default()).await?;
+        }
+        if change != JobChange::default() {
+            self.change_job(caller, cluster, id, change).await?;
+        }
+        Ok(warnings)
+    }
+
     pub async fn submit_configured(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Accepted> {
         self.revise_job(caller, cluster, id, Revision::Submit, |_| Ok(Vec::new())).await
     }
@@ -121,4 +162,9 @@ impl Service {
         self.check_notify(&spec.notify)?;
         Ok(spec)
     }
+}
+
+/// Gives the new value, if there is one.
+fn swap_back<T: Clone + PartialEq>(field: &mut T, before: &T) -> Option<T> {
+    (field != before).then(|| std::mem::replace(field, before.clone()))
 }

@@ -129,6 +129,25 @@ impl Service {
         Ok(jobs.map(|job| redacted(caller, job)))
     }
 
+    /// Those from a row on, counting from 0, and how many there are in all.
+    pub async fn jobs_from_row(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        filter: &JobFilter,
+        rows: (u64, u32),
+    ) -> Result<(Vec<Job>, u64)> {
+        caller.permit(Action::ViewCluster)?;
+        let (cluster, sight) = (&self.cluster(cluster)?.name, self.sight(caller));
+        let (jobs, total) = self.store.jobs_from_row(cluster, sight.as_ref(), filter, rows).await?;
+        Ok((jobs.into_iter().map(|job| redacted(caller, job)).collect(), total))
+    }
+
+    pub async fn times_requeued(&self, caller: &Caller, job: &Job) -> Result<u64> {
+        caller.permit_for(Action::ViewJob, job)?;
+        Ok(self.store.times_requeued(job.key).await?)
+    }
+
     pub async fn job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Job> {
         Ok(redacted(caller, self.permitted_job(caller, Action::ViewJob, cluster, id).await?))
     }
@@ -281,7 +300,7 @@ pub(super) fn blamed(refusal: backend::Error, headers: &Headers) -> Error {
     }
 }
 
-fn task_of(job: &Job, spec: &JobSpec, progress: TaskProgress) -> Task {
+pub(super) fn task_of(job: &Job, spec: &JobSpec, progress: TaskProgress) -> Task {
     let TaskProgress { number, reason, counts, ranges, .. } = progress;
     let mut spec = spec.task(number as usize - 1);
     if !ranges.is_empty() {

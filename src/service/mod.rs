@@ -29,6 +29,7 @@ pub mod sign_in;
 mod site_values;
 mod start;
 mod steps;
+pub mod subtasks;
 mod throttle;
 pub mod tokens;
 mod turns;
@@ -80,6 +81,8 @@ pub struct Service {
     numbering: tokio::sync::Mutex<()>,
     /// A job's is held from reading its description to storing one that was made from it.
     revisions: turns::Turns,
+    /// A name's is held while a password that came with a request is checked.
+    password_turns: turns::Turns,
     /// Held, so that no second head uses the data folder.
     _lock: std::fs::File,
 }

@@ -75,6 +75,7 @@ words! {
         /// Outside any job, and as root where an agent allows it.
         RunOnNodes = "node.run",
         FilesOnNodes = "node.files",
+        ActAsOther = "person.act_as",
         ViewPeople = "person.view",
         AddPerson = "person.add",
         ChangePerson = "person.change",
@@ -122,7 +123,7 @@ impl Action {
             ViewPeople | Unlock | ResetPassword | ClearSecondFactor | EndSignIns | Suspend | Resume => {
                 &[Role::Helpdesk]
             }
-            DeletePerson | ManageGroups => &[Role::Admin],
+            DeletePerson | ManageGroups | ActAsOther => &[Role::Admin],
             ReadProvisioningLog => &[Role::Operator],
             ImportNodes | RunOnNodes | FilesOnNodes => &[Role::Admin],
             RebootNode | ProvisionNode | ManageNodeTemplates | ManageNodeGroups => &[Role::Admin],

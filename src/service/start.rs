@@ -101,6 +101,7 @@ impl Service {
             former_passwords: Default::default(),
             numbering,
             revisions: Default::default(),
+            password_turns: Default::default(),
             _lock: lock,
         });
         tokio::spawn(super::charts::recorder::run(service.clone()));

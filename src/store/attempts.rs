@@ -1,6 +1,7 @@
 //! Reading attempts. Only those that did not finish are indexed by state, so a good run costs one entry.
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::Store;
 use super::paging::{By, Order};
@@ -43,12 +44,35 @@ impl Store {
 
     /// The subtasks whose attempt that counts is in this state.
     pub async fn subtasks_in(&self, job: JobKey, task: u32, state: AttemptState) -> Result<RangeSet> {
+        self.subtasks_where(job, task, in_state(Some(state))).await
+    }
+
+    /// Those whose attempt that counts has started or ended at this time or later.
+    pub async fn subtasks_changed_since(&self, job: JobKey, task: u32, since: Timestamp) -> Result<RangeSet> {
+        self.subtasks_where(job, task, sql!("AND COALESCE(ended_at, started_at) >= ?", since)).await
+    }
+
+    /// The first start and the last end among its attempts that count.
+    pub async fn task_span(&self, job: JobKey, task: u32) -> Result<[Option<Timestamp>; 2]> {
+        let statement = "SELECT MIN(started_at) AS low, MAX(ended_at) AS high
+            FROM attempts WHERE job_key = ? AND task = ? AND superseded = 0";
+        let span = sql!(statement, job, task).first(self.readers(), |row| Ok([row.get("low")?, row.get("high")?]));
+        Ok(span.await?.unwrap_or_default())
+    }
+
+    /// How many attempts of a subtask, or of all of a task's, no longer count.
+    pub async fn times_rerun(&self, job: JobKey, task: u32, subtask: Option<u32>) -> Result<u64> {
+        let statement = "SELECT COUNT(*) AS it FROM attempts WHERE job_key = ? AND task = ? AND superseded = 1";
+        sql!(statement, job, task).and("subtask = ?", subtask).single(self.readers()).await
+    }
+
+    async fn subtasks_where(&self, job: JobKey, task: u32, condition: Sql) -> Result<RangeSet> {
         // Consecutive subtasks keep the same distance from their rank, so each run of them is one row.
         let ranked = "SELECT subtask, subtask - ROW_NUMBER() OVER (ORDER BY subtask) AS run
             FROM attempts WHERE job_key = ? AND task = ? AND superseded = 0";
         let runs = sql!("SELECT MIN(subtask) AS low, MAX(subtask) + 1 AS high FROM (")
             .then(sql!(ranked, job, task))
-            .then(in_state(Some(state)))
+            .then(condition)
             .then(sql!(") AS ranked GROUP BY run"));
         let mut subtasks = RangeSet::default();
         subtasks.extend(runs.all(self.readers(), |row| Ok(row.get("low")?..row.get("high")?)).await?);

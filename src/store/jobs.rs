@@ -148,6 +148,19 @@ impl Store {
         self.select_jobs("*", cluster, sight, filter).await?.page(self.readers(), filter.ordering(), paging, job).await
     }
 
+    /// Those from the row `start` on, counting from 0, and how many there are in all. It costs as much as they are many.
+    pub async fn jobs_from_row(
+        &self,
+        cluster: &str,
+        sight: Option<&Sight<'_>>,
+        filter: &JobFilter,
+        (start, limit): (u64, u32),
+    ) -> Result<(Vec<Job>, u64)> {
+        let select = async |what| self.select_jobs(what, Some(cluster), sight, filter).await;
+        let rows = select("*").await?.then(filter.ordering().clause()).then(sql!("LIMIT ? OFFSET ?", limit, start));
+        Ok((rows.all(self.readers(), job).await?, select("COUNT(*) AS it").await?.single(self.readers()).await?))
+    }
+
     async fn select_jobs(
         &self,
         what: &str,
@@ -244,6 +257,11 @@ impl Store {
         sql!("SELECT * FROM job_events WHERE job_key = ?", job)
             .page(self.readers(), Order::NEWEST_FIRST, paging, event)
             .await
+    }
+
+    pub async fn times_requeued(&self, job: JobKey) -> Result<u64> {
+        let statement = "SELECT COUNT(*) AS it FROM job_events WHERE job_key = ? AND kind = 'requeued'";
+        sql!(statement, job).single(self.readers()).await
     }
 
     pub async fn count_jobs(&self, cluster: Option<&str>, sight: Option<&Sight<'_>>, state: JobState) -> Result<u64> {

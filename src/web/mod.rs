@@ -1,10 +1,11 @@
-//! The doors: pages and the API. They are thin, and leave every decision to the service.
+//! The doors: pages, the API and HPC Pack's API. They are thin, and leave every decision to the service.
 
 mod api;
 mod caller;
 pub mod cookie;
 mod csv;
 mod guards;
+mod hpc;
 mod local;
 mod pages;
 pub mod problem;
@@ -33,7 +34,7 @@ pub struct Portal {
 /// Begins to answer browsers and programs on the listener, and command lines that come through agents.
 pub fn start(service: Arc<Service>, config: &WebConfig, listener: Listener) -> anyhow::Result<()> {
     let portal = Portal { service: service.clone(), trusted_proxies: config.trusted_proxies.as_slice().into() };
-    let api = api::router();
+    let api = api::router().merge(hpc::router());
     let everything = pages::router(&portal).merge(api.clone()).route("/healthz", get(health));
     let everything = everything.route("/metrics", get(prometheus::metrics));
     let guarded = |routes: Router<Portal>| guards::around(routes.with_state(portal.clone()), config);

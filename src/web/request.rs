@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::Portal;
 use super::problem::Problem;
 use super::server::Connection;
+use crate::formats::hpc_pack::is_xml;
 use crate::model::{Invalid, shorten};
 use crate::service::Error;
 
@@ -150,6 +151,27 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
             Ok(value) => reader.end().map(|()| Self(value)).map_err(|cause| malformed(cause).into_response()),
             Err(fault) if fault.inner().is_data() => Err(invalid(fault).into_response()),
             Err(fault) => Err(malformed(fault.into_inner()).into_response()),
+        }
+    }
+}
+
+/// JSON, or an XML file as it came.
+pub enum JsonOrXml<T> {
+    Json(T),
+    Xml(Bytes),
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonOrXml<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let (parts, body) = request.into_parts();
+        let Body(body) = Body::from_request(Request::from_parts(parts.clone(), body), state).await?;
+        match is_xml(&body) {
+            true => Ok(Self::Xml(body)),
+            false => {
+                Json::from_request(Request::from_parts(parts, body.into()), state).await.map(|it| Self::Json(it.0))
+            }
         }
     }
 }

@@ -1,13 +1,14 @@
 // The job form: adding and removing tasks, and the preview of what would run.
 
-import { find, localizeTimes, on } from './dom.js';
+import { find, localizeTimes, notify, on } from './dom.js';
 import { fieldsOf } from './forms.js';
 import { forgetTask, showGraph } from './task-graph.js';
+import { onImport } from './xml-import.js';
 
 const PREVIEW_DELAY_MS = 200;
 
 const form = find('#job-form', HTMLFormElement);
-const tasks = find('#task-list', HTMLElement);
+let tasks = find('#task-list', HTMLElement);
 /** @type {number | undefined} */
 let waiting;
 let previews = 0;
@@ -63,6 +64,15 @@ on('click', '[data-removes-task]', (button) => {
   task?.remove();
   [...tasks.children].forEach(renumber);
   find('#add-task', HTMLElement).focus();
+  changed();
+});
+
+onImport(async (response) => {
+  const filled = new DOMParser().parseFromString(await response.text(), 'text/html');
+  form.replaceChildren(...find('#job-form', HTMLFormElement, filled).children);
+  tasks = find('#task-list', HTMLElement);
+  localizeTimes(form);
+  notify('The form has been filled from the file.');
   changed();
 });
 

@@ -13,6 +13,7 @@ mod crashes;
 mod diagnostics;
 mod files;
 mod harness;
+mod hpc_pack;
 #[cfg(feature = "lab")]
 mod isolation;
 mod logs;

@@ -7,6 +7,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::assign::assigned;
+use super::job_file::task_in_file;
+use super::screen::read;
 use super::submit::{command_line, parse_sweep, read_text, warn};
 use super::wishes::parse_units;
 use super::{Session, assignment};
@@ -16,7 +18,7 @@ use crate::model::sweep::Sweep;
 use crate::model::units;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("work").required(true).args(["command", "script"]))]
+#[command(group = clap::ArgGroup::new("work").required(true).args(["command", "script", "xml"]))]
 pub struct NewTask {
     job: i64,
     /// One word is a line for bash; several are a program and its arguments, passed as they are
@@ -25,6 +27,10 @@ pub struct NewTask {
     /// Run this script, as it is now; - reads standard input
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
+    /// Add the task in HPC Pack's task file; only --set changes it
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["name", "after", "group", "after_group", "sweep", "cores", "memory", "run_units", "time_limit"])]
+    xml: Option<PathBuf>,
     /// By which other tasks can wait for it
     #[arg(long, default_value = "", hide_default_value = true)]
     name: String,
@@ -74,6 +80,10 @@ impl NewTask {
             depends_on: self.after,
             depends_on_groups: self.after_group,
             ..TaskSpec::default()
+        };
+        let task = match &self.xml {
+            Some(file) => task_in_file(file, &read(session.api.get(&session.in_job(self.job, &["spec"])).await?)?)?,
+            None => task,
         };
         let body = json!({"tasks": [assigned(task, &self.set)?]});
         let answer = session.api.post(&session.in_job(self.job, &["tasks"]), &body).await?;

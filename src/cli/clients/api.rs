@@ -80,9 +80,17 @@ impl Api {
 
     /// `path` is the parts after `/api/v1`, which are escaped here.
     pub fn request(&self, method: Method, path: &[impl AsRef<str>]) -> RequestBuilder {
+        self.request_under(&["api", "v1"], method, path)
+    }
+
+    pub fn request_under(&self, prefix: &[&str], method: Method, path: &[impl AsRef<str>]) -> RequestBuilder {
         let mut url = self.base.clone();
-        url.path_segments_mut().expect("it is an HTTP URL").clear().extend(["api", "v1"]).extend(path);
+        url.path_segments_mut().expect("it is an HTTP URL").clear().extend(prefix).extend(path);
         self.http.request(method, url)
+    }
+
+    pub fn place(&self) -> &str {
+        &self.place
     }
 
     pub async fn get(&self, path: &[impl AsRef<str>]) -> Result<Value> {
@@ -141,7 +149,7 @@ impl Api {
             bail!("{} sends its callers on to {target}; check NODEHOUSE_URL", self.place);
         }
         let problem: Value = response.json().await.unwrap_or_default();
-        let message = match (problem["detail"].as_str(), problem["field"].as_str()) {
+        let message = match (problem["detail"].as_str().or(problem["Message"].as_str()), problem["field"].as_str()) {
             (Some(detail), Some(field)) if !detail.contains(field) => format!("{field}: {detail}"),
             (Some(detail), _) => detail.into(),
             (None, _) => format!("{} answered {status}, and not as Nodehouse does", self.place),

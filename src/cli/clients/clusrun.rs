@@ -1,9 +1,10 @@
 //! `nodehouse clusrun`.
 
 use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -46,7 +47,6 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, session: &Session) -> Result<()> {
-    let Session { api, screen, .. } = session;
     let new = NewNodeRun {
         select: options.targets.into(),
         command: options.command.join(" "),
@@ -55,9 +55,23 @@ pub async fn run(options: Options, session: &Session) -> Result<()> {
         time_limit_seconds: options.time_limit.unwrap_or(NewNodeRun::default().time_limit_seconds),
     };
     ensure!(new.select.is_stated(), "say which nodes, with --nodes, --in-group or --all");
+    carry_out(session, &new, if options.interleaved { Style::Interleaved } else { Style::Folded }).await
+}
+
+/// How the nodes' output is printed.
+#[derive(PartialEq)]
+pub(super) enum Style {
+    Folded,
+    Interleaved,
+    /// Each node has a block of its own. With a folder, its output goes to a file there.
+    Apart(Option<PathBuf>),
+}
+
+pub(super) async fn carry_out(session: &Session, new: &NewNodeRun, style: Style) -> Result<()> {
+    let Session { api, screen, .. } = session;
     let mut interrupts = signal(SignalKind::interrupt())?;
-    let id = read::<NodeRun>(api.post(&session.in_cluster(&["node-runs"]), &new).await?)?.id;
-    let watching = watch(session, &id, options.interleaved);
+    let id = read::<NodeRun>(api.post(&session.in_cluster(&["node-runs"]), new).await?)?.id;
+    let watching = watch(session, &id, &style);
     let canceling = async {
         interrupts.recv().await;
         eprintln!("nodehouse: canceling; press Ctrl-C again to leave at once");
@@ -77,17 +91,21 @@ pub async fn run(options: Options, session: &Session) -> Result<()> {
 }
 
 /// Prints results until the run has ended, and gives it with all of them.
-async fn watch(Session { api, screen, .. }: &Session, id: &str, is_interleaved: bool) -> Result<Value> {
+async fn watch(Session { api, screen, .. }: &Session, id: &str, style: &Style) -> Result<Value> {
     let (began, mut last_folded, mut printer) = (Instant::now(), Instant::now(), Printer::default());
     loop {
         let mut run = persistently(async || api.get(&["node-runs", id]).await).await?;
         let has_ended = !run["ended_at"].is_null();
-        if has_ended || is_interleaved || !screen.json && last_folded.elapsed() >= FOLDING_TIME {
+        if has_ended || *style == Style::Interleaved || !screen.json && last_folded.elapsed() >= FOLDING_TIME {
             let results =
                 persistently(async || api.list(&["node-runs", id, "results"], EVERYTHING, None).await).await?;
             for result in results.items.iter().filter(|_| !screen.json) {
                 let result = read(result.clone())?;
-                print(harmless(&if is_interleaved { printer.lines(result) } else { printer.folded(result) }))?;
+                print(harmless(&match style {
+                    Style::Folded => printer.folded(result),
+                    Style::Interleaved => printer.lines(result),
+                    Style::Apart(folder) => printer.apart(&result, folder.as_deref())?,
+                }))?;
             }
             (run["results"], last_folded) = (results.items.into(), Instant::now());
         }
@@ -115,13 +133,24 @@ impl Printer {
             return String::new();
         }
         let nodes = hostlist::fold(nodes.iter().map(String::as_str));
-        let verdict = result.exit_code.map_or("failed".into(), |code| format!("returns {code}"));
         let output = match self.firsts.entry(result.output.clone()).or_insert_with(|| nodes.clone()) {
             first if *first != nodes && result.output.lines().count() > 1 => format!("(the same output as {first})"),
-            _ => result.output,
+            _ => result.output.clone(),
         };
-        let body = String::from_iter(output.lines().chain(result.problem.lines()).map(|line| format!("{line}\n")));
-        format!("{RULE} {nodes} {verdict} {RULE}\n{body}\n")
+        block(&nodes, &output, &result)
+    }
+
+    fn apart(&mut self, result: &NodeRunResult, folder: Option<&Path>) -> Result<String> {
+        let mut text = String::new();
+        for node in
+            hostlist::unfold(&result.nodes).iter().filter(|it| has_ended(result) && self.ended.insert(it.to_string()))
+        {
+            if let Some(file) = folder.map(|folder| folder.join(format!("{node}.txt"))) {
+                std::fs::write(&file, &result.output).with_context(|| format!("cannot write {}", file.display()))?;
+            }
+            text += &block(node, if folder.is_some() { "" } else { &result.output }, result);
+        }
+        Ok(text)
     }
 
     fn lines(&mut self, result: NodeRunResult) -> String {
@@ -139,6 +168,12 @@ impl Printer {
         }
         text
     }
+}
+
+fn block(nodes: &str, output: &str, result: &NodeRunResult) -> String {
+    let verdict = result.exit_code.map_or("failed".into(), |code| format!("returns {code}"));
+    let body = String::from_iter(output.lines().chain(result.problem.lines()).map(|line| format!("{line}\n")));
+    format!("{RULE} {nodes} {verdict} {RULE}\n{body}\n")
 }
 
 fn has_ended(result: &NodeRunResult) -> bool {

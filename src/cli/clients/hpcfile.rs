@@ -74,9 +74,9 @@ pub struct On {
 
 /// A file that was copied or deleted.
 #[derive(Serialize, Deserialize)]
-struct Done {
+pub(super) struct Done {
     node: String,
-    path: String,
+    pub path: String,
     done: String,
 }
 
@@ -140,15 +140,15 @@ impl On {
 }
 
 /// One node's files.
-struct Remote<'a> {
-    session: &'a Session,
-    node: &'a str,
-    root: bool,
-    is_alone: bool,
+pub(super) struct Remote<'a> {
+    pub session: &'a Session,
+    pub node: &'a str,
+    pub root: bool,
+    pub is_alone: bool,
 }
 
 impl Remote<'_> {
-    async fn put(&self, file: &Path, facts: &fs::Metadata, to: &str) -> Result<Vec<Done>> {
+    pub async fn put(&self, file: &Path, facts: &fs::Metadata, to: &str) -> Result<Vec<Done>> {
         let content = tokio::fs::File::open(file).await.with_context(|| format!("cannot read {}", file.display()))?;
         let mode = format!("{:03o}", facts.permissions().mode() & 0o777);
         let request = self.request(Method::PUT, &["files", "content"], to).query(&[("mode", mode)]);
@@ -156,7 +156,7 @@ impl Remote<'_> {
         Ok(vec![self.done(to, format!("wrote {}", units::bytes(facts.len())))])
     }
 
-    async fn get(&self, pattern: &str, to: Option<&Path>) -> Result<Vec<Done>> {
+    pub async fn get(&self, pattern: &str, to: Option<&Path>) -> Result<Vec<Done>> {
         let mut all = Vec::new();
         for path in self.matches(pattern, |entry| entry.kind != FileKind::Folder).await? {
             let mut response = self.session.api.send(self.request(Method::GET, &["files", "content"], &path)).await?;
@@ -167,15 +167,8 @@ impl Remote<'_> {
                 }
                 continue;
             };
-            let name = os_text::decode(name_of(&path));
-            let is_folder = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/") || has_wildcard(pattern);
-            let target = match self.is_alone {
-                false => to.join(self.node).join(name),
-                true if is_folder => to.join(name),
-                true => to.to_owned(),
-            };
+            let target = self.target(pattern, &path, to)?;
             let unwritable = || format!("cannot write {}", target.display());
-            target.parent().map_or(Ok(()), fs::create_dir_all).with_context(unwritable)?;
             // What is there stays until all has come.
             let draft = target.with_file_name(format!(".nodehouse-{}", &crate::link::secret::generate()[..12]));
             let saved = async {
@@ -191,12 +184,32 @@ impl Remote<'_> {
         Ok(all)
     }
 
+    /// Where a file that matches the pattern is saved. Its folder is made.
+    pub fn target(&self, pattern: &str, path: &str, to: &Path) -> Result<PathBuf> {
+        let name = os_text::decode(name_of(path));
+        let is_folder = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/") || has_wildcard(pattern);
+        let target = match self.is_alone {
+            false => to.join(self.node).join(name),
+            true if is_folder => to.join(name),
+            true => to.to_owned(),
+        };
+        target
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .with_context(|| format!("cannot write {}", target.display()))?;
+        Ok(target)
+    }
+
+    pub async fn has_folder(&self, path: &str) -> bool {
+        self.session.api.send(self.request(Method::GET, &["files"], path).query(&[("limit", 1)])).await.is_ok()
+    }
+
     async fn dir(&self, path: &str) -> Result<Vec<Listed>> {
         let entries = self.entries(path).await?;
         Ok(entries.into_iter().map(|entry| Listed { node: self.node.into(), entry }).collect())
     }
 
-    async fn del(&self, pattern: &str, recursive: bool) -> Result<Vec<Done>> {
+    pub async fn del(&self, pattern: &str, recursive: bool) -> Result<Vec<Done>> {
         let mut all = Vec::new();
         for path in self.matches(pattern, |entry| recursive || entry.kind != FileKind::Folder).await? {
             self.session
@@ -209,7 +222,7 @@ impl Remote<'_> {
     }
 
     /// Of a folder, or those that a pattern stands for. As in a shell, `*` does not stand for a leading dot.
-    async fn entries(&self, path: &str) -> Result<Vec<FileEntry>> {
+    pub async fn entries(&self, path: &str) -> Result<Vec<FileEntry>> {
         let (folder, pattern) = if has_wildcard(path) { (parent(path), name_of(path)) } else { (path, "") };
         let hidden = pattern.is_empty() || pattern.starts_with('.');
         let filter = json!({"path": folder, "q": pattern, "hidden": hidden, "root": self.root});
@@ -223,7 +236,7 @@ impl Remote<'_> {
         Ok(entries)
     }
 
-    async fn matches(&self, pattern: &str, is_wanted: impl Fn(&FileEntry) -> bool) -> Result<Vec<String>> {
+    pub async fn matches(&self, pattern: &str, is_wanted: impl Fn(&FileEntry) -> bool) -> Result<Vec<String>> {
         if !has_wildcard(pattern) {
             return Ok(vec![pattern.into()]);
         }
@@ -235,7 +248,7 @@ impl Remote<'_> {
         Ok(found)
     }
 
-    fn request(&self, method: Method, rest: &[&str], path: &str) -> RequestBuilder {
+    pub fn request(&self, method: Method, rest: &[&str], path: &str) -> RequestBuilder {
         let route = self.session.in_cluster(&[&["nodes", self.node], rest].concat());
         self.session.api.request(method, &route).query(&json!({"path": path, "root": self.root}))
     }
@@ -249,11 +262,11 @@ fn has_wildcard(path: &str) -> bool {
     !path.ends_with('/') && name_of(path).contains('*')
 }
 
-fn parent(path: &str) -> &str {
+pub(super) fn parent(path: &str) -> &str {
     if path.contains('/') { folder_of(path) } else { "" }
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
+pub(super) fn fits(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));

@@ -23,7 +23,7 @@ use crate::model::units;
 pub enum Command {
     /// Submit a command, a script or a sweep
     Submit(Box<submit::Options>),
-    /// Show what a batch script asks for, and what is amiss in it; this needs no portal
+    /// Show what a batch script or HPC Pack's job file asks for, and what is amiss in it; this needs no portal
     Check {
         /// - reads standard input
         file: std::path::PathBuf,
@@ -110,6 +110,13 @@ pub enum Command {
     Clone { id: i64 },
     /// Print a job as JSON that `submit --spec` takes
     Spec { id: i64 },
+    /// Print a job as HPC Pack's XML, which `submit --spec` takes too
+    Export {
+        id: i64,
+        /// Only this task, as a task file
+        #[arg(long, value_name = "N")]
+        task: Option<u32>,
+    },
     /// List what has happened to a job, newest first
     History { id: i64 },
 }
@@ -258,6 +265,7 @@ impl Command {
             Self::Spec { id } => {
                 screen.say(api.get(&session.in_job(id, &["spec"])).await?, |it: Value| format!("{it:#}"))
             }
+            Self::Export { id, task } => session.export(&session.in_job(id, &["xml"]), task).await,
             Self::History { id } => {
                 screen.table::<JobEvent>(api.list(&session.in_job(id, &["history"]), EVERYTHING, None).await?)
             }

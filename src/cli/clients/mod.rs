@@ -9,9 +9,11 @@ mod clusrun;
 mod diagnostics;
 mod group;
 mod help_desk;
+pub mod hpc_pack;
 mod hpcfile;
 mod import;
 mod job;
+mod job_file;
 mod log;
 mod node;
 mod notice;
@@ -62,7 +64,7 @@ pub enum Command {
     /// Manage projects: lead, members.people and .groups, budget.core_hours, .cost and .period, limits, shares
     Project(InCluster<rules::ProjectCommand>),
     /// Manage job templates: members.people and .groups; fields.NAME.default, .min, .max, .allowed and .required
-    JobTemplate(InCluster<rules::RuleCommand>),
+    JobTemplate(InCluster<rules::TemplateCommand>),
     /// Find, help, add and change people
     User(Client<user::Command>),
     /// List and change the directory's groups
@@ -156,9 +158,7 @@ pub fn run(command: Command) -> Result<()> {
                 it.client.command.on_reservations(&Session::open(it.client.json, it.cluster)?).await
             }
             Command::Project(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
-            Command::JobTemplate(it) => {
-                it.client.command.on_templates(&Session::open(it.client.json, it.cluster)?).await
-            }
+            Command::JobTemplate(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::User(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Group(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Alert(it) => it.command.run(&whole_portal(it.json)?).await,

@@ -57,6 +57,16 @@ pub enum ProjectCommand {
     Use { name: String },
 }
 
+#[derive(clap::Subcommand)]
+pub enum TemplateCommand {
+    #[command(flatten)]
+    Rule(RuleCommand),
+    /// Add or replace one from HPC Pack's XML
+    Import { file: std::path::PathBuf },
+    /// Print one as HPC Pack's XML
+    Export { name: String },
+}
+
 async fn put(session: &Session, path: &[String], before: Value, changes: &[(String, String)]) -> Result<()> {
     let request = session.api.request(Method::PUT, path).json(&changed(before, changes)?);
     show(session, session.api.json(request).await?)
@@ -87,10 +97,6 @@ impl RuleCommand {
         self.run::<UserLimits>(session, "user-limits", json!(UserLimits::default())).await
     }
 
-    pub(super) async fn on_templates(self, session: &Session) -> Result<()> {
-        self.run::<JobTemplate>(session, "job-templates", json!(JobTemplate::default())).await
-    }
-
     pub(super) async fn on_reservations(self, session: &Session) -> Result<()> {
         let saved = if let Self::Add(it) | Self::Set(it) = &self { Some(it.name.clone()) } else { None };
         let blank = json!({"description": "", "nodes": "", "members": Members::default()});
@@ -119,6 +125,16 @@ impl RuleCommand {
                 api.delete(&path(&name)).await?;
                 screen.say(json!({"name": name}), |_: Value| format!("Deleted the {} {name}.", R::KIND))
             }
+        }
+    }
+}
+
+impl TemplateCommand {
+    pub(super) async fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Rule(it) => it.run::<JobTemplate>(session, "job-templates", json!(JobTemplate::default())).await,
+            Self::Import { file } => session.import_template(&file).await,
+            Self::Export { name } => session.export(&session.in_cluster(&["job-templates", &name, "xml"]), None).await,
         }
     }
 }

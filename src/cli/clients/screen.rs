@@ -115,6 +115,10 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+pub fn warn(warning: &str) {
+    eprintln!("nodehouse: warning: {}", harmless(warning));
+}
+
 /// Without the control characters by which someone's text could command the reader's terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")

@@ -9,9 +9,11 @@ use reqwest::Method;
 use serde_json::Value;
 
 use super::assign::assigned;
-use super::screen::{Row, harmless, print, read, text, time};
+use super::job_file::job_in_file;
+use super::screen::{self, Row, harmless, print, read, text, time};
 use super::wishes::Wishes;
 use super::{Session, assignment, job, output};
+use crate::formats::hpc_pack::is_xml;
 use crate::formats::sbatch::Script;
 use crate::model::cluster::Forecast;
 use crate::model::job::Job;
@@ -34,8 +36,8 @@ pub struct Options {
     /// Run this script, as it is now; - reads standard input
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
-    /// Submit a job written as the API's JSON; other flags override it
-    #[arg(long, value_name = "FILE")]
+    /// Submit a job written as the API's JSON or as HPC Pack's XML; other flags override it
+    #[arg(long, alias = "xml", value_name = "FILE")]
     spec: Option<PathBuf>,
     /// Run once for each value, which is in $NODEHOUSE_VALUE and {value} in paths
     #[arg(long, value_name = "START-END[:STEP]", value_parser = parse_sweep, allow_hyphen_values = true)]
@@ -120,7 +122,7 @@ pub struct Options {
 impl Options {
     pub(super) async fn submit(self, session: &Session) -> Result<()> {
         let Session { api, screen, .. } = session;
-        let mut spec = self.job()?;
+        let mut spec = self.job(session).await?;
         self.wishes.apply(&mut spec);
         let spec = assigned(spec, &self.set)?;
         if self.dry_run {
@@ -159,9 +161,12 @@ impl Options {
         job::outcome(&ended, shows_output && spec.stderr.is_empty())
     }
 
-    fn job(&self) -> Result<JobSpec> {
+    async fn job(&self, session: &Session) -> Result<JobSpec> {
         let mut base = match &self.spec {
-            Some(file) => read_spec(file)?,
+            Some(file) => match read_bytes(file)? {
+                bytes if is_xml(&bytes) => session.suited(job_in_file(file, &bytes)?).await?,
+                bytes => read_spec(file, bytes)?,
+            },
             None => JobSpec { name: self.script_name(), tasks: vec![self.task()?], ..JobSpec::default() },
         };
         let path = |given: &Option<PathBuf>, otherwise| given.as_ref().map_or(otherwise, os_text::encode);
@@ -239,9 +244,7 @@ fn foretold(forecast: Forecast) -> String {
 
 /// Prints the warnings of a new job or of a preview.
 pub(super) fn warn(answer: &Value) {
-    for warning in answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-        eprintln!("nodehouse: warning: {}", harmless(warning));
-    }
+    answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str).for_each(screen::warn);
 }
 
 pub(super) fn own_environment() -> Environment {
@@ -249,8 +252,8 @@ pub(super) fn own_environment() -> Environment {
     variables.filter(|(name, _)| !NOT_CARRIED.contains(&name.as_str())).collect()
 }
 
-fn read_spec(file: &Path) -> Result<JobSpec> {
-    let text = read_text(file)?;
+fn read_spec(file: &Path, bytes: Vec<u8>) -> Result<JobSpec> {
+    let text = as_text(file, bytes)?;
     let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let spec = serde_path_to_error::deserialize(&mut reader).map_err(|fault| anyhow!("{}: {fault}", file.display()))?;
     reader.end().with_context(|| file.display().to_string())?;
@@ -258,6 +261,10 @@ fn read_spec(file: &Path) -> Result<JobSpec> {
 }
 
 pub(super) fn read_text(file: &Path) -> Result<String> {
+    as_text(file, read_bytes(file)?)
+}
+
+pub(super) fn read_bytes(file: &Path) -> Result<Vec<u8>> {
     let (mut bytes, shown) = (Vec::new(), file.display());
     let read = match file.as_os_str() == "-" {
         true => std::io::stdin().take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes),
@@ -266,8 +273,12 @@ pub(super) fn read_text(file: &Path) -> Result<String> {
     read.with_context(|| format!("cannot read {shown}"))?;
     ensure!(bytes.len() <= MAX_BODY_BYTES, "{shown} is larger than {} MiB", MAX_BODY_BYTES >> 20);
     ensure!(!bytes.is_empty(), "{shown} is empty");
+    Ok(bytes)
+}
+
+pub(super) fn as_text(file: &Path, bytes: Vec<u8>) -> Result<String> {
     if bytes.contains(&0) {
-        bail!("{shown} is not plain text: it is a program, or was saved as UTF-16. Save it as UTF-8");
+        bail!("{} is not plain text: it is a program, or was saved as UTF-16. Save it as UTF-8", file.display());
     }
     Ok(os_text::encode(<OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes)))
 }

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 pub use self::fields::{FIELDS, Field};
 pub use self::project::{Budget, BudgetPeriod, Project, ProjectUse, Spending};
 pub use self::reservation::Booking;
-pub use self::template::{DEFAULT_TEMPLATE, JobTemplate};
+pub use self::template::{DEFAULT_TEMPLATE, FieldRule, JobTemplate};
 use super::cluster::Feature;
 use super::policy::{Policy, ProjectRules, Rules, UseLimits};
 use super::{Invalid, check_label, check_name, units};

@@ -28,7 +28,7 @@ impl JobSpec {
             let sweep = task.sweep.iter().try_for_each(|sweep| sweep.check().map_err(|fault| fault.within("sweep")));
             let limit = task.time_limit_seconds.into_iter().try_for_each(check_time_limit);
             let counts = check_units_per_node(task).and(check_units(task.min_units, task.max_units));
-            let checked = check_label("name", &task.name).and(sweep).and(limit).and(counts);
+            let checked = check_label("name", &task.name).and(sweep).and(limit).and(counts).and(check_kind(task));
             checked.map_err(|fault| fault.within(&format!("tasks[{index}]")))?;
         }
         self.check_size()?;

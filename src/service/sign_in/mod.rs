@@ -1,5 +1,6 @@
 //! Proving who one is: by password, one-time link, cookie, API token, or a node's word.
 
+mod basic;
 pub(super) mod former_passwords;
 mod own_password;
 mod password;

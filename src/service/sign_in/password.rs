@@ -41,24 +41,7 @@ impl Service {
         new: Option<(&str, &str)>,
         from: IpAddr,
     ) -> Result<Progress> {
-        let name = name.trim();
-        if name.is_empty() || password.is_empty() {
-            return Err(Error::NotSignedIn("Type your name and your password.".into()));
-        }
-        if name.len() > MAX_NAME_BYTES || !password::is_possible(password) {
-            return Err(refusal(Verdict::Wrong));
-        }
-        let mut subjects = [Subject::account(name), Subject::address(from)];
-        self.count_try(&subjects)?;
-        let mut found_name = None;
-        let checked = self.check_password(name, password, &mut found_name, &mut subjects[0]).await;
-        match &checked {
-            Err(refusal @ (Error::NotSignedIn(_) | Error::Forbidden(_))) => {
-                self.record_failure(found_name.as_deref(), from, refusal).await?;
-            }
-            _ => self.failures.take_back(&subjects),
-        }
-        let (person, verdict) = checked?;
+        let (person, verdict) = self.try_password(name, password, from).await?;
         let asks_for_code = self.store.particulars(person.key).await?.totp_step.is_some();
         match (verdict, new) {
             (Verdict::Accepted, None) => {}
@@ -85,6 +68,28 @@ impl Service {
             }
         }
         self.after_first_factor(person, from, "Signed in with a password").await
+    }
+
+    /// A failure is counted and recorded.
+    pub(super) async fn try_password(&self, name: &str, password: &str, from: IpAddr) -> Result<(Person, Verdict)> {
+        let name = name.trim();
+        if name.is_empty() || password.is_empty() {
+            return Err(Error::NotSignedIn("Type your name and your password.".into()));
+        }
+        if name.len() > MAX_NAME_BYTES || !password::is_possible(password) {
+            return Err(refusal(Verdict::Wrong));
+        }
+        let mut subjects = [Subject::account(name), Subject::address(from)];
+        self.count_try(&subjects)?;
+        let mut found_name = None;
+        let checked = self.check_password(name, password, &mut found_name, &mut subjects[0]).await;
+        match &checked {
+            Err(refusal @ (Error::NotSignedIn(_) | Error::Forbidden(_))) => {
+                self.record_failure(found_name.as_deref(), from, refusal).await?;
+            }
+            _ => self.failures.take_back(&subjects),
+        }
+        checked
     }
 
     /// Gives only someone who may come in, at the latest with a new password.

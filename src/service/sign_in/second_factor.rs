@@ -124,7 +124,7 @@ impl Service {
         Ok(is_needed && self.store.particulars(person.key).await?.totp_step.is_none())
     }
 
-    fn needs_second_factor(&self, person: &Person) -> bool {
+    pub(super) fn needs_second_factor(&self, person: &Person) -> bool {
         self.settings.borrow().second_factor_roles.iter().any(|role| person.may_act_as(*role))
     }
 

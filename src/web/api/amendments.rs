@@ -9,8 +9,10 @@ use utoipa_axum::routes;
 
 use super::Reply;
 use super::commands::Stopping;
+use super::job_files::{blamed, job_in};
 use super::jobs::{JobPath, created};
 use super::site::ClusterPath;
+use crate::formats::hpc_pack::read_task;
 use crate::model::command::JobChange;
 use crate::model::job::Job;
 use crate::model::spec::{JobSpec, TaskSpec};
@@ -18,7 +20,7 @@ use crate::service::configuring::{Added, Revision};
 use crate::service::jobs::Accepted;
 use crate::service::{Caller, Result};
 use crate::web::Portal;
-use crate::web::request::{Json, Path};
+use crate::web::request::{Json, JsonOrXml, Path};
 
 pub fn routes() -> OpenApiRouter<Portal> {
     OpenApiRouter::new()
@@ -45,16 +47,26 @@ struct Rerun {
     memory_mb: Option<u64>,
 }
 
-/// Add tasks to a job of your own
+/// Add tasks to a job of your own, as JSON or as HPC Pack's task file
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/tasks", tag = "tasks", params(JobPath),
-    request_body = NewTasks, responses((status = OK, body = Added)))]
+    request_body(content((NewTasks = "application/json"), (String = "application/xml"))),
+    responses((status = OK, body = Added)))]
 async fn add_tasks(
     portal: State<Portal>,
     caller: Caller,
     Path(at): Path<JobPath>,
-    Json(new): Json<NewTasks>,
+    body: JsonOrXml<NewTasks>,
 ) -> Reply<Added> {
-    portal.service.add_tasks(&caller, &at.cluster, at.id, new.tasks).await.map(Json)
+    let (tasks, warnings) = match body {
+        JsonOrXml::Json(new) => (new.tasks, Vec::new()),
+        JsonOrXml::Xml(file) => {
+            let (task, warnings) = read_task(&file, &portal.service.job_spec(&caller, &at.cluster, at.id).await?)?;
+            (vec![task], warnings)
+        }
+    };
+    let mut added = portal.service.add_tasks(&caller, &at.cluster, at.id, tasks).await?;
+    added.warnings.extend(warnings);
+    Ok(Json(added))
 }
 
 /// Change a job's name, priority or earliest start, or report its progress
@@ -79,14 +91,17 @@ async fn finish_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPat
 
 /// Make a job that is configuring: it may have no tasks yet, and nothing of it runs until it is submitted
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/new", tag = "jobs", params(ClusterPath),
-    request_body = Option<JobSpec>, responses((status = CREATED, body = Accepted)))]
+    request_body(content((JobSpec = "application/json"), (String = "application/xml"))),
+    responses((status = CREATED, body = Accepted)))]
 async fn create_job(
     portal: State<Portal>,
     caller: Caller,
     Path(at): Path<ClusterPath>,
-    Json(spec): Json<JobSpec>,
+    body: JsonOrXml<JobSpec>,
 ) -> Result<Response> {
-    portal.service.create_job(&caller, &at.cluster, spec, Vec::new()).await.map(created)
+    let (spec, file) = job_in(&portal, &caller, &at.cluster, body)?;
+    let made = portal.service.create_job(&caller, &at.cluster, spec, file.warnings.clone()).await;
+    made.map(created).map_err(|it| blamed(&file, it))
 }
 
 /// Replace the description of a job of your own that is configuring, or queued with nothing of it run

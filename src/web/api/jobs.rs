@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::job_files::{blamed, job_in};
 use super::site::ClusterPath;
 use super::{PREFIX, Reply};
 use crate::model::job::{Job, JobEvent};
@@ -19,7 +20,7 @@ use crate::model::{Page, Paging, os_text};
 use crate::service::jobs::{Accepted, JobFilter, JobPreview};
 use crate::service::{Caller, Result};
 use crate::web::Portal;
-use crate::web::request::{Json, Path, Query};
+use crate::web::request::{Json, JsonOrXml, Path, Query};
 
 pub fn routes() -> OpenApiRouter<Portal> {
     OpenApiRouter::new()
@@ -58,8 +59,9 @@ async fn list_jobs(
     portal.service.jobs(&caller, Some(&at.cluster), &filter, &paging).await.map(Json)
 }
 
-/// Submit a job
-#[utoipa::path(post, path = "/clusters/{cluster}/jobs", tag = "jobs", request_body = JobSpec,
+/// Submit a job, as JSON or as HPC Pack's job file or task file
+#[utoipa::path(post, path = "/clusters/{cluster}/jobs", tag = "jobs",
+    request_body(content((JobSpec = "application/json"), (String = "application/xml"))),
     params(ClusterPath, ("Idempotency-Key" = Option<String>, Header, nullable = false,
         description = "A submission that is repeated with the same key gives the job that the first one made.")),
     responses((status = CREATED, body = Accepted)))]
@@ -68,23 +70,30 @@ async fn submit_job(
     caller: Caller,
     Path(at): Path<ClusterPath>,
     headers: HeaderMap,
-    Json(spec): Json<JobSpec>,
+    body: JsonOrXml<JobSpec>,
 ) -> Result<Response> {
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
     let key = key.map(|key| os_text::encode(OsStr::from_bytes(key.as_bytes())));
-    portal.service.submit(&caller, &at.cluster, spec, key).await.map(created)
+    let (spec, file) = job_in(&portal, &caller, &at.cluster, body)?;
+    let mut accepted = portal.service.submit(&caller, &at.cluster, spec, key).await.map_err(|it| blamed(&file, it))?;
+    accepted.warnings.extend(file.warnings);
+    Ok(created(accepted))
 }
 
 /// Check a job without submitting it, and show each task's first and last run, and when it would start
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/preview", tag = "jobs", params(ClusterPath),
-    request_body = JobSpec, responses((status = OK, body = JobPreview)))]
+    request_body(content((JobSpec = "application/json"), (String = "application/xml"))),
+    responses((status = OK, body = JobPreview)))]
 async fn preview_job(
     State(portal): State<Portal>,
     caller: Caller,
     Path(at): Path<ClusterPath>,
-    Json(spec): Json<JobSpec>,
+    body: JsonOrXml<JobSpec>,
 ) -> Reply<JobPreview> {
-    portal.service.preview(&caller, &at.cluster, spec).await.map(Json)
+    let (spec, file) = job_in(&portal, &caller, &at.cluster, body)?;
+    let mut preview = portal.service.preview(&caller, &at.cluster, spec).await.map_err(|it| blamed(&file, it))?;
+    preview.tasks.items[0].warnings.extend(file.warnings);
+    Ok(Json(preview))
 }
 
 /// Get a job

@@ -8,6 +8,7 @@ mod diagnostics;
 mod files;
 mod groups;
 mod help_desk;
+mod job_files;
 mod jobs;
 mod log;
 mod nodes;
@@ -66,6 +67,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         groups::routes(),
         own_account::routes(),
         jobs::routes(),
+        job_files::routes(),
         commands::routes(),
         amendments::routes(),
         rules::routes(),

@@ -34,9 +34,9 @@ pub fn routes() -> OpenApiRouter<Portal> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct RulePath {
-    cluster: String,
-    name: String,
+pub struct RulePath {
+    pub cluster: String,
+    pub name: String,
 }
 
 /// The four handlers of one kind of rule, each with its summary.

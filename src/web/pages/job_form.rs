@@ -1,7 +1,7 @@
 //! From the job form's fields to a job. Fields are named as in the API, so that every refusal finds its field.
 
 use super::form::{Fields, number};
-use crate::model::spec::{Environment, JobSpec, MAX_TASKS, NodeFilter, Notify, TaskSpec};
+use crate::model::spec::{Environment, JobSpec, MAX_TASKS, NodeFilter, Notify, TaskKind, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::typed::{parse_dependencies, parse_licenses, parse_moment};
 use crate::model::units::{parse_duration, parse_memory};
@@ -98,6 +98,7 @@ pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
         return Err(Invalid::new(at(kind), format!("Type a {kind} to run.")));
     }
     let if_chosen = |name| if kind == name { fields.exact(&at(name)).into() } else { String::new() };
+    let place = place_of(fields, prefix);
     let sweep = fields.has(&at("is_sweep")).then(|| {
         Ok::<_, Invalid>(Sweep {
             start: fields.required(&at("sweep.start"), number)?,
@@ -108,7 +109,7 @@ pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
     Ok(TaskSpec {
         command: if_chosen("command"),
         script: if_chosen("script"),
-        asterisk: sweep.is_some() && fields.has(&at("asterisk")),
+        asterisk: (sweep.is_some() || place.kind != TaskKind::Basic) && fields.has(&at("asterisk")),
         sweep: sweep.transpose()?,
         cores: fields.optional(&at("cores"), number)?,
         memory_mb: fields.optional(&at("memory_mb"), parse_memory)?,
@@ -130,7 +131,7 @@ pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
         retries: fields.optional(&at("retries"), number)?,
         fail_job_after: fields.optional(&at("fail_job_after"), number)?,
         properties: fields.optional(&at("properties"), parse_environment)?.unwrap_or_default(),
-        ..place_of(fields, prefix)
+        ..place
     })
 }
 

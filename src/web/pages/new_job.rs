@@ -14,9 +14,10 @@ use super::graph::Graph;
 use super::job_form::{self, write_environment};
 use super::show::{Figure, Link, Moment};
 use super::viewer::Viewer;
+use crate::formats::hpc_pack::JobFile;
 use crate::formats::sbatch::Headers;
 use crate::model::Invalid;
-use crate::model::cluster::{Cluster, Feature, JobChoices, Licenses};
+use crate::model::cluster::{Cluster, Feature, JobChoices, Licenses, check_features};
 use crate::model::priority::Priority;
 use crate::model::rulebook::{DEFAULT_TEMPLATE, JobTemplate};
 use crate::model::settings::Settings;
@@ -27,12 +28,15 @@ use crate::model::units::exact_duration;
 use crate::service::jobs::JobPreview;
 use crate::service::{Action, Caller, Error, Result};
 use crate::web::Portal;
-use crate::web::request::Query;
+use crate::web::request::{Body, Query};
 
 const PREVIEWS_SHOWN: usize = 20;
 
 pub fn routes() -> Router<Portal> {
-    Router::new().route("/jobs/new", get(form).post(submit)).route("/jobs/preview", post(preview))
+    Router::new()
+        .route("/jobs/new", get(form).post(submit))
+        .route("/jobs/preview", post(preview))
+        .route("/jobs/import", post(import))
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +67,8 @@ struct NewJob {
     priorities: Vec<Choice>,
     groups: Vec<String>,
     sends_mail: bool,
+    /// About the file that it was filled from.
+    warnings: Vec<String>,
 }
 
 async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<Start>) -> Result<NewJob> {
@@ -83,28 +89,44 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
         Some(id) => service.carried_environment(caller, &cluster, id).await?.is_some(),
         None => false,
     };
+    Ok(NewJob { original: start.clone, has_environment, ..filled_with(&portal, viewer, &cluster, spec).await? })
+}
+
+/// The page's script takes the form from the answer.
+async fn import(portal: State<Portal>, viewer: Viewer, Query(start): Query<Start>, Body(file): Body) -> Result<NewJob> {
+    let cluster = portal.service.describe_cluster(&viewer.caller, start.cluster.as_deref().unwrap_or("default"))?;
+    let JobFile { mut spec, warnings, .. } = JobFile::read(&file)?.suited_to(&cluster.features);
+    // The form has no fields for what the cluster cannot do, and would drop it unseen.
+    check_features(&spec, &cluster.name, &cluster.features)?;
+    spec.tasks.resize_with(spec.tasks.len().max(1), TaskSpec::default);
+    Ok(NewJob { warnings, ..filled_with(&portal, viewer, &cluster.name, spec).await? })
+}
+
+async fn filled_with(portal: &Portal, viewer: Viewer, cluster: &str, spec: JobSpec) -> Result<NewJob> {
+    let (service, caller) = (&portal.service, &viewer.caller);
     let settings = service.settings(caller)?;
     let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
-    let offered = service.job_choices(caller, &cluster).await?;
+    let offered = service.job_choices(caller, cluster).await?;
     let mut priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
     // A template may have a default of its own.
     if spec.priority.is_none() && !offered.templates.is_empty() {
         priorities.iter_mut().for_each(|it| it.chosen = false);
         priorities.splice(0..0, choices([("", "Default")], ""));
     }
-    let groups = service.node_groups(caller, Some(&cluster)).await?;
+    let groups = service.node_groups(caller, Some(cluster)).await?;
     Ok(NewJob {
-        cluster: service.describe_cluster(caller, &cluster)?,
+        cluster: service.describe_cluster(caller, cluster)?,
         offered,
         viewer,
-        original: start.clone,
-        has_environment,
+        original: None,
+        has_environment: false,
         spec,
         blank: TaskSpec::default(),
         settings,
         priorities,
         groups,
         sends_mail: service.sends_mail(),
+        warnings: Vec::new(),
     })
 }
 
