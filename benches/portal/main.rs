@@ -2,6 +2,7 @@
 //! and `cargo bench -- sweep` those whose name holds that word. `docs/performance.md` has the figures.
 
 mod agents;
+mod apps;
 mod files;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/portal/harness/mod.rs"]
@@ -31,6 +32,7 @@ async fn main() {
     run![files::transfer, files::listing, files::memory];
     run![slurm::list, slurm::tabs, slurm::poller];
     run![scheduler::beside_slurm, scheduler::dispatch];
+    run![apps::start, apps::proxy];
     run![people::search];
     run![scale::nodes, scale::history];
 }

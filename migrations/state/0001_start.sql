@@ -58,6 +58,26 @@ CREATE TABLE favourites (
 );
 CREATE INDEX favourites_by_person ON favourites (person_key, cluster);
 
+CREATE TABLE publications (
+    app TEXT PRIMARY KEY,
+    json TEXT NOT NULL
+);
+
+CREATE TABLE last_values (
+    person_key BIGINT NOT NULL REFERENCES people,
+    app TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    json TEXT NOT NULL,
+    PRIMARY KEY (person_key, app)
+);
+
+CREATE TABLE personal_templates (
+    person_key BIGINT NOT NULL REFERENCES people,
+    lower_name TEXT NOT NULL,
+    json TEXT NOT NULL,
+    PRIMARY KEY (person_key, lower_name)
+);
+
 CREATE TABLE audit (
     key BIGSERIAL PRIMARY KEY,
     at BIGINT NOT NULL,
@@ -382,6 +402,23 @@ CREATE TABLE wasteful_jobs (
     json TEXT NOT NULL
 );
 CREATE INDEX wasteful_jobs_by_time ON wasteful_jobs (ended_at);
+
+-- Interactive apps, until a week after they are over.
+CREATE TABLE launches (
+    key BIGSERIAL PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    owner_key BIGINT NOT NULL REFERENCES people,
+    app TEXT NOT NULL,
+    title TEXT NOT NULL,
+    job_key BIGINT NOT NULL,
+    -- JSON: how the app listens.
+    way TEXT NOT NULL,
+    state TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    last_lines TEXT NOT NULL,
+    changed_at BIGINT NOT NULL
+);
+CREATE INDEX launches_by_owner ON launches (owner_key, key);
 
 -- Open shells. A closed one stays until its node has hung it up.
 CREATE TABLE shells (

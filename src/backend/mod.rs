@@ -83,9 +83,19 @@ pub trait Backend: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Of a job that was submitted outside the portal, while its scheduler still has it.
+    fn script_of<'a>(&'a self, _job: &'a Job) -> Reply<'a, Option<String>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// None if a shell enters a job through the agent of a node that it runs on.
     fn entrance<'a>(&'a self, _job: &'a Job, _node: Option<&'a str>) -> Reply<'a, Option<Entrance>> {
         Box::pin(async { Ok(None) })
+    }
+
+    /// Where a login node reaches the node that an [`Entrance`] leads to.
+    fn address_of<'a>(&'a self, node: &'a str) -> Reply<'a, String> {
+        Box::pin(async { Ok(node.to_owned()) })
     }
 }
 

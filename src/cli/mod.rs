@@ -41,6 +41,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write a manual page for each command into a folder, such as /usr/local/share/man/man1
     Man { dir: std::path::PathBuf },
+    /// Inside a job, carry connections to its app from a login node
+    #[command(hide = true)]
+    Relay { folder: std::path::PathBuf },
     #[command(flatten)]
     Client(clients::Command),
 }
@@ -68,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Links { dir } => links::make(&dir),
         Command::Completions { shell } => manuals::completions(shell),
         Command::Man { dir } => manuals::pages(&dir),
+        Command::Relay { folder } => agent::run_relay(&folder),
         Command::Client(command) => clients::run(command),
     };
     outcome.map_or_else(|error| complain("nodehouse", &error), |()| ExitCode::SUCCESS)

@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 use jiff::SignedDuration;
 use serde::Deserialize;
 
+use super::apps::{AppsConfig, OnDemandConfig};
 use super::directory::{DirectoryConfig, RoleGroups};
 use super::sign_on::{MailConfig, OidcConfig, RolesFrom};
 use crate::model::check_name;
@@ -28,6 +29,8 @@ pub struct HeadConfig {
     pub roles: RoleGroups,
     pub mail: Option<MailConfig>,
     pub submission_filter: Option<FilterConfig>,
+    pub apps: AppsConfig,
+    pub ondemand: OnDemandConfig,
     /// The first is the default.
     #[serde(rename = "cluster")]
     pub clusters: Vec<ClusterConfig>,
@@ -39,6 +42,7 @@ pub struct WebConfig {
     /// Defaults to 127.0.0.1:7411.
     pub listen: Option<SocketAddr>,
     pub public_url: Option<String>,
+    pub apps_url: Option<super::apps_url::AppsUrl>,
     pub tls_cert_file: Option<PathBuf>,
     pub tls_key_file: Option<PathBuf>,
     #[serde(deserialize_with = "networks")]
@@ -151,6 +155,8 @@ impl Default for HeadConfig {
             roles: RoleGroups::default(),
             mail: None,
             submission_filter: None,
+            apps: AppsConfig::default(),
+            ondemand: OnDemandConfig::default(),
             clusters: vec![ClusterConfig::default()],
         }
     }
@@ -196,6 +202,7 @@ impl HeadConfig {
                 "web.public_url is {url:?}; write it like \"https://hpc.example.org\", with no path"
             );
         }
+        web.apps_url.iter().try_for_each(|url| url.check_beside(web.public_url.as_deref()))?;
         let is_web_address =
             |url: &String| reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
         ensure!(
@@ -219,6 +226,7 @@ impl HeadConfig {
                 "two clusters are named {name:?}"
             );
         }
+        super::apps::check(&self.apps, &self.ondemand, &Vec::from_iter(self.clusters.iter().map(|it| &*it.name)))?;
         ensure!(
             web.public_url.is_some() || self.oidc.is_none() && self.mail.is_none(),
             "[oidc] and [mail] need web.public_url, to lead people back to the portal"

@@ -1,6 +1,8 @@
 //! The TOML files of the head and the agent. A mistyped setting is refused, with its line.
 
 pub mod agent;
+pub mod apps;
+pub mod apps_url;
 pub mod directory;
 pub mod head;
 pub mod sign_on;

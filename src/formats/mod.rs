@@ -1,7 +1,11 @@
 //! Other programs' file formats. Nothing here does I/O.
 
+pub mod app;
 pub mod hpc_pack;
+pub mod markdown;
 pub mod node_list;
+pub mod ondemand;
+pub mod personal_template;
 pub mod roster;
 pub mod sbatch;
 mod sheet;

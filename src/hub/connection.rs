@@ -1,6 +1,7 @@
 //! One agent's connections, from the TLS handshake until either side hangs up.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ const MAX_STRANGERS: usize = 512;
 const WAITING_COMMANDS: usize = 1 << 16;
 /// Of commands that are written together.
 const BATCH_BYTES: usize = 256 << 10;
+const BULK_READ_BYTES: usize = 128 << 10;
 /// Local calls of one node whose streams are being opened.
 const MAX_OPENING_CALLS: usize = 1024;
 /// For an agent to show that it lives, when another brings its key. That one waits twice as long for an answer.
@@ -131,7 +133,7 @@ impl Hub {
         place: OwnedSemaphorePermit,
     ) -> anyhow::Result<()> {
         tcp.set_nodelay(true)?;
-        let accepted = timeout(PATIENCE, tls.accept(tcp)).await?;
+        let accepted = timeout(PATIENCE, tls.accept(BufReader::with_capacity(1, tcp))).await?;
         let mut tls = accepted
             .inspect_err(|error| tls_trouble(error).into_iter().for_each(|why| self.note_failure(address, "", why)))?;
         let session = tls.get_ref().1;
@@ -146,6 +148,12 @@ impl Hub {
         };
         let public_key = pki::public_key_of(certificate)?;
         let node = self.store.node_with_public_key(&public_key).await?;
+        if lane == Lane::Bulk {
+            // rustls reads 4 KiB at a time. Control lanes, of which there are thousands, do without a buffer.
+            let tcp = tls.get_mut().0;
+            let same = TcpStream::from_std(tcp.get_ref().as_fd().try_clone_to_owned()?.into())?;
+            *tcp = BufReader::with_capacity(BULK_READ_BYTES, same);
+        }
         let (opener, driver) = timeout(PATIENCE, Opener::handshake(tls)).await??;
         drop(place);
         tokio::select! {

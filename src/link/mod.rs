@@ -14,6 +14,7 @@ pub mod secret;
 pub mod shell;
 pub mod step;
 pub mod streams;
+pub mod tunnel;
 pub mod work;
 pub mod worker;
 

@@ -29,6 +29,16 @@ pub enum Request {
     Environment {
         given: Option<Environment>,
     },
+    /// See [`super::tunnel`].
+    Connect(super::tunnel::Connect),
+    /// Answered by the start of a file that another machine may just have written, or by null while it is not there.
+    Peek {
+        path: String,
+    },
+    /// Puts this program at a path, in a private folder, for machines that share the home but have no agent.
+    LendProgram {
+        path: String,
+    },
 }
 
 /// All texts are [`crate::model::os_text`].

@@ -1,7 +1,9 @@
 //! Jobs, nodes and people: plain types and their rules.
 
 pub mod alert;
+pub mod app;
 pub mod attempt;
+pub mod bash;
 pub mod batch;
 pub mod check;
 pub mod cluster;
@@ -11,6 +13,7 @@ pub mod files;
 pub mod gpu;
 pub mod hostlist;
 pub mod job;
+pub mod launch;
 pub mod log;
 pub mod metric;
 mod mistakes;
@@ -20,6 +23,7 @@ pub mod node_template;
 pub mod notice;
 pub mod os_text;
 pub mod person;
+pub mod personal_template;
 pub mod policy;
 pub mod priority;
 pub mod ranges;
@@ -29,6 +33,7 @@ pub mod rulebook;
 pub mod settings;
 pub mod sharing;
 pub mod shell;
+pub mod software;
 pub mod spec;
 pub mod ssh_key;
 pub mod step;

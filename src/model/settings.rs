@@ -54,6 +54,8 @@ pub struct Settings {
     pub quota_command: Option<String>,
     /// A shell is closed after this long with nobody attached and no output. It keeps the value that it was opened with.
     pub shell_unattended_seconds: u64,
+    /// An app is stopped after this long with no use and next to no computing. Null lets it run to its time limit.
+    pub app_idle_seconds: Option<u64>,
     /// A sign-in ends after this long without use.
     pub sign_in_idle_seconds: u64,
     /// A sign-in ends this long after it began.
@@ -87,6 +89,7 @@ impl Default for Settings {
             file_roots: Vec::new(),
             quota_command: None,
             shell_unattended_seconds: 7 * 86400,
+            app_idle_seconds: None,
             sign_in_idle_seconds: 8 * 3600,
             sign_in_limit_seconds: 7 * 86400,
             second_factor_roles: Vec::new(),
@@ -137,6 +140,7 @@ impl Settings {
             return Err(Invalid::new("quota_command", "The command is at most 4,096 bytes of text."));
         }
         within("shell_unattended_seconds", Some(self.shell_unattended_seconds), 5, YEAR, time)?;
+        within("app_idle_seconds", self.app_idle_seconds, 2, YEAR, time)?;
         within("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
         within("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
     }

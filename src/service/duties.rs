@@ -38,5 +38,6 @@ async fn tidy(service: &Service) -> anyhow::Result<()> {
     write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
     write.remove_incidents(now - INCIDENT_MEMORY).await?;
     write.commit().await?;
-    service.store.trim_output(settings.kept_output_mb << 20).await
+    service.store.trim_output(settings.kept_output_mb << 20).await?;
+    Ok(service.forget_old_launches().await?)
 }

@@ -3,6 +3,7 @@
 
 pub mod alerts;
 mod amendments;
+pub mod apps;
 pub mod charts;
 mod clusters;
 mod commands;
@@ -11,6 +12,7 @@ pub mod diagnostics;
 mod duties;
 pub mod files;
 pub mod jobs;
+pub mod launches;
 mod log;
 mod mail;
 pub mod nodes;
@@ -65,6 +67,7 @@ pub struct Service {
     settings: watch::Sender<Settings>,
     /// What agents are told to dial.
     agent_addresses: Vec<String>,
+    launches: launches::Launches,
     logbook: log::Logbook,
     tiers: crate::store::samples::Tiers,
     census: charts::Census,
@@ -75,6 +78,7 @@ pub struct Service {
     /// Of those from the directory, as it last told.
     held_groups: std::sync::Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
     filter: Option<rules::Filter>,
+    apps: apps::Apps,
     node_runs: nodes::clusrun::NodeRuns,
     former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.

@@ -60,6 +60,9 @@ words! {
         /// Also on a compute node, outside any job.
         OpenShellAnywhere = "shell.open_anywhere",
         CloseShell = "shell.close",
+        LaunchApp = "app.launch",
+        /// And dismiss.
+        StopApp = "app.stop",
         InviteNode = "node.invite",
         ApproveNode = "node.approve",
         BringOnline = "node.online",
@@ -88,6 +91,9 @@ words! {
         Suspend = "person.suspend",
         Resume = "person.resume",
         ManageGroups = "group.manage",
+        PublishApps = "app.publish",
+        /// One's own.
+        KeepTemplates = "template.keep",
         ChangeSettings = "settings.change",
         ReadAudit = "audit.read",
         /// And what the diagnostics found.
@@ -108,6 +114,7 @@ impl Action {
             SignIn | SignOut | ChangeOwnPassword | ViewCluster | SubmitJob | ManageTokens => &[Role::User],
             ReadFiles | ChangeFiles => &[Role::User],
             OpenShell | CloseShell | StartStep => &[Role::User],
+            LaunchApp | StopApp => &[Role::User],
             OpenShellAnywhere => &[Role::Admin],
             ReadReports => &[Role::Operator],
             ViewJob => &[Role::Operator, Role::Helpdesk],
@@ -115,8 +122,8 @@ impl Action {
                 &[Role::Operator]
             }
             HoldJob | SignalJob | ChangeJob | FinishJob | UseAnyReservation | ViewPolicy => &[Role::Operator],
-            AddTasks | ConfigureJob => &[Role::User],
-            ChangePolicy => &[Role::Admin],
+            AddTasks | ConfigureJob | KeepTemplates => &[Role::User],
+            ChangePolicy | PublishApps => &[Role::Admin],
             ViewAlerts | SilenceAlerts | RunChecks => &[Role::Operator],
             ChangeChecks | PostNotice | PauseCluster => &[Role::Admin],
             ManageSecondFactor | ManageSshKeys => &[Role::User],

@@ -78,6 +78,7 @@ impl Service {
         // Only now, so that nothing starts against the rules.
         hub.listen(agents)?;
         let (failures, looked_up, numbering) = Default::default();
+        let launches = super::launches::Launches::load(&store, config.web.apps_url.clone()).await?;
         let service = Arc::new(Self {
             store,
             hub,
@@ -88,6 +89,7 @@ impl Service {
             public_url,
             settings,
             agent_addresses,
+            launches,
             logbook: Default::default(),
             tiers: Tiers::new(config.agents.unreachable_after.as_secs()),
             census: Default::default(),
@@ -97,6 +99,7 @@ impl Service {
             looked_up,
             held_groups: Default::default(),
             filter,
+            apps: super::apps::Apps::new(config),
             node_runs: Default::default(),
             former_passwords: Default::default(),
             numbering,
@@ -110,6 +113,7 @@ impl Service {
         tokio::spawn(watch_budgets(service.clone()));
         tokio::spawn(super::notifications::watch(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
+        service.resume_launches().await?;
         Ok(service)
     }
 

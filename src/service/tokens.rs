@@ -10,6 +10,7 @@ use crate::model::person::{CredentialKind, Token};
 use crate::model::{Invalid, Page, Paging, check_label};
 
 const MAX_TOKENS_PER_PERSON: u32 = 100;
+pub const TOKEN_PREFIX: &str = "nht_";
 const MAX_DAYS: u32 = 3650;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -55,7 +56,7 @@ impl Service {
         if write.count_credentials(CredentialKind::Token, caller.person.key).await? >= MAX_TOKENS_PER_PERSON {
             return Err(Error::Conflict(format!("You have {MAX_TOKENS_PER_PERSON} tokens already. Revoke one first.")));
         }
-        let secret = format!("nht_{}", secret::generate());
+        let secret = format!("{TOKEN_PREFIX}{}", secret::generate());
         let token = write.add_credential(CredentialKind::Token, caller.person.key, name, &secret, expires_at).await?;
         write.commit_with(permit.audit(format!("Created token {} ({name})", token.id))).await?;
         Ok(IssuedToken { token, secret })

@@ -3,6 +3,7 @@
 //! Reads are methods of [`Store`], and writes of [`Write`], a transaction that only the head of the
 //! current epoch can commit.
 
+mod apps;
 mod attempts;
 mod audit;
 pub mod changes;
@@ -14,6 +15,7 @@ mod favourites;
 mod findings;
 pub mod incidents;
 pub mod jobs;
+pub mod launches;
 pub mod log;
 pub mod node_groups;
 mod node_templates;
@@ -53,6 +55,7 @@ pub enum Topic {
     Log,
     /// Incidents, findings, silences and notices.
     Alerts,
+    Launches,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -134,7 +134,10 @@ impl Write<'_> {
         self.change_particulars(key, |it| *it = Particulars::default()).await?;
         self.change_person(key, |it| (it.roles, it.account, it.disabled) = (Vec::new(), None, true)).await?;
         sql!("UPDATE people SET lower_name = NULL, password_hash = NULL WHERE key = ?", key).run(&mut self.tx).await?;
-        sql!("DELETE FROM credentials WHERE person_key = ?", key).run(&mut self.tx).await.map(drop)
+        for table in ["credentials", "last_values", "personal_templates"] {
+            sql!(format!("DELETE FROM {table} WHERE person_key = ?"), key).run(&mut self.tx).await?;
+        }
+        Ok(())
     }
 
     pub async fn set_password_hash(&mut self, person: PersonKey, hash: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor, Row as _};
 
 use crate::model::attempt::AttemptState;
 use crate::model::job::{JobEventKind, JobState};
+use crate::model::launch::LaunchState;
 use crate::model::log::{LogSource, Severity};
 use crate::model::node::{Health, NodeRole, NodeState};
 use crate::model::person::{CredentialKind, Door, Role, Source};
@@ -270,7 +271,7 @@ macro_rules! stored_as_text {
 }
 
 stored_as_text! {
-    Severity, LogSource,
+    Severity, LogSource, LaunchState,
     String, RangeSet, JobState, JobEventKind, AttemptState, NodeState, Health, Source, Door, CredentialKind;
     lists of String, Role, NodeRole
 }

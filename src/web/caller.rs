@@ -29,7 +29,7 @@ impl FromRequestParts<Portal> for Caller {
 }
 
 /// Other schemes are meant for a proxy in front of the portal.
-fn bearer(authorization: &HeaderValue) -> Option<&str> {
+pub(super) fn bearer(authorization: &HeaderValue) -> Option<&str> {
     let (scheme, token) = authorization.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -89,6 +89,13 @@ impl FromRequestParts<Portal> for Origin {
     }
 }
 
+/// Browsers take `//host` and `/\host` for another site, and skip tabs and line breaks in an address.
+pub(super) fn local_path(next: &str) -> &str {
+    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_path = next.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']));
+    if is_plain && is_path { next } else { "/" }
+}
+
 /// A path whose parts cannot be read names nothing.
 pub struct Path<T>(pub T);
 
@@ -205,6 +212,14 @@ mod tests {
         let peer = Peer { address: from.parse().unwrap(), secure: false, port: None };
         let peer = peer.behind(&["10.0.0.0/24".parse().unwrap()], &headers);
         (peer.address.to_string(), peer.secure)
+    }
+
+    #[test]
+    fn a_next_page_is_only_ever_on_the_same_host() {
+        assert_eq!(local_path("/jobs?state=failed"), "/jobs?state=failed");
+        for next in ["", "https://example.test", "//example.test", "/\\example.test", "/\t/example.test"] {
+            assert_eq!(local_path(next), "/", "{next:?}");
+        }
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! Accepting connections: HTTP/1.1 and HTTP/2, plain or over TLS. A silent client is not waited for.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::Router;
+use axum::response::Response;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -36,13 +37,31 @@ pub(super) struct Connection {
     _place: Arc<OwnedSemaphorePermit>,
 }
 
+pub(super) trait Routes:
+    tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<T> Routes for T where
+    T: tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
 pub struct Listener {
     pub socket: TcpListener,
     pub tls: Option<TlsAcceptor>,
 }
 
 impl Listener {
-    pub(super) async fn serve(self, routes: Router) {
+    pub(super) async fn serve(self, routes: impl Routes) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let (stream, from) = self.accept().await;
@@ -74,7 +93,7 @@ impl Listener {
 }
 
 /// Answers the requests of one connection, each of which is given `origin` as an extension.
-pub(super) async fn converse<S, O>(stream: S, routes: Router, origin: O)
+pub(super) async fn converse<S, O>(stream: S, routes: impl Routes, origin: O)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     O: Clone + Send + Sync + 'static,

@@ -12,10 +12,13 @@ mod crashes;
 #[cfg(feature = "lab")]
 mod diagnostics;
 mod files;
+mod forms;
 mod harness;
 mod hpc_pack;
 #[cfg(feature = "lab")]
 mod isolation;
+#[cfg(feature = "lab")]
+mod launches;
 mod logs;
 #[cfg(feature = "lab")]
 mod mpi;

@@ -58,6 +58,16 @@ async fn fixture(owner: &Client, name: &str, value: &str) -> String {
             Some(open) => open["id"].as_str().unwrap().into(),
             None => owner.shell(json!({})).await.id,
         },
+        (_, "@launch") => {
+            let queued = owner.list("/api/v1/launches").await.into_iter().find(|it| it["state"] == "queued");
+            let launch = match queued {
+                Some(launch) => launch,
+                None => {
+                    owner.post("/api/v1/apps/web-server/launches", json!({"values": {"command": "true"}})).await.ok()
+                }
+            };
+            launch["id"].as_str().unwrap().into()
+        }
         (_, value) => value.into(),
     }
 }

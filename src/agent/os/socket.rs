@@ -1,6 +1,7 @@
-//! Unix sockets at paths of any length. The kernel takes 108 bytes, so the folder is named by a descriptor.
+//! Unix sockets at paths of any length, and who listens on a port.
 
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixListener;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::UnixStream;
 
-/// A short name for a socket, good within this process for as long as the value lives.
+/// The kernel takes 108 bytes, so this names the folder by a descriptor. It is good within this process while it lives.
 pub struct ShortPath {
     _folder: OwnedFd,
     path: PathBuf,
@@ -42,9 +43,39 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
     UnixListener::bind(ShortPath::new(path)?.path())
 }
 
+/// Each TCP listener on a port: an address at which this machine reaches it, and its owner's uid.
+pub fn listeners_on(port: u16) -> Vec<(IpAddr, u32)> {
+    let tables = ["tcp", "tcp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines()).filter_map(|line| listener(line, port)).collect()
+}
+
+fn listener(line: &str, wanted: u16) -> Option<(IpAddr, u32)> {
+    const LISTENING: &str = "0A";
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let [_, local, _, LISTENING, _, _, _, uid, ..] = fields[..] else { return None };
+    let (address, _) = local.split_once(':').filter(|(_, port)| u16::from_str_radix(port, 16) == Ok(wanted))?;
+    // Each four bytes are written as a number of this machine.
+    let word = |at| Some(u32::from_str_radix(address.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+    let bytes = (0..address.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
+    let address = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+    let address = match address.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?.to_canonical() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        address => address,
+    };
+    Some((address, uid.parse().ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_listener_is_found_with_its_address_and_owner() {
+        let listener = std::net::TcpListener::bind("127.0.0.9:0").unwrap();
+        let at = listener.local_addr().unwrap();
+        assert!(listeners_on(at.port()).contains(&(at.ip(), rustix::process::geteuid().as_raw())));
+    }
 
     #[tokio::test]
     async fn a_socket_works_in_a_deep_folder() {

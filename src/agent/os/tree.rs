@@ -58,6 +58,12 @@ impl ProcessId {
     }
 }
 
+/// Of a process, its group and their descendants.
+pub fn cpu_ms_of_family(pid: i32) -> u64 {
+    let family = Pid::from_raw(pid.max(0)).map(ProcessId::family_of).unwrap_or_default();
+    family.into_iter().filter_map(|it| Status::read(it.pid)).map(|it| it.cpu_ms).sum()
+}
+
 /// What descends from each of root's processes whose title begins so, by the whole title.
 pub fn families_titled(beginning: &str) -> Vec<(String, Usage)> {
     let all = Status::all();

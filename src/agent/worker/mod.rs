@@ -3,6 +3,7 @@
 
 mod files;
 mod home;
+mod reach;
 mod run;
 mod script;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
 
 use super::os::account::Account;
 use crate::link::files::{Ask, FileRequest};
@@ -32,11 +34,12 @@ const MAX_REQUESTS: usize = 256;
 struct Worker {
     account: Account,
     node: String,
+    tunnels: TaskTracker,
 }
 
 pub fn serve(account: Account, node: String, listener: UnixListener) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(accept(Arc::new(Worker { account, node }), listener));
+    let served = runtime.block_on(accept(Arc::new(Worker { account, node, tunnels: TaskTracker::new() }), listener));
     runtime.shutdown_background();
     served
 }
@@ -52,13 +55,17 @@ async fn accept(worker: Arc<Worker>, listener: UnixListener) -> io::Result<()> {
                 requests.spawn(answer(worker.clone(), accepted?.0));
             }
             Some(_) = requests.join_next() => {}
-            () = tokio::time::sleep(IDLE_LIMIT), if requests.is_empty() => return Ok(()),
+            () = tokio::time::sleep(IDLE_LIMIT), if requests.is_empty() => if worker.tunnels.is_empty() {
+                return Ok(());
+            },
             _ = &mut outdated => break,
         }
     }
     // The agent starts a successor, with the groups of today.
     drop(listener);
     while requests.join_next().await.is_some() {}
+    worker.tunnels.close();
+    worker.tunnels.wait().await;
     Ok(())
 }
 
@@ -98,6 +105,9 @@ async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
         Ok(Request::Run(request)) => run::answer(worker, request, stream).await,
         Ok(Request::Script(request)) => script::answer(worker, request, stream).await,
         Ok(Request::Environment { given }) => run::environment(worker, given, stream).await,
+        Ok(Request::Connect(request)) => reach::connect(worker, request, stream).await,
+        Ok(Request::Peek { path }) => reach::peek(worker, path, stream).await,
+        Ok(Request::LendProgram { path }) => reach::lend_program(worker, path, stream).await,
         Err(error) => {
             let message = format!("The worker on {} does not understand the request: {error}.", worker.node);
             refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await

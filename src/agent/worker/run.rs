@@ -49,7 +49,7 @@ pub async fn answer(worker: Arc<Worker>, run: Run, mut stream: UnixStream) -> io
     stream.shutdown().await
 }
 
-fn start(Worker { account, node }: &Worker, run: &Run) -> Result<Child, Fault> {
+fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Fault> {
     let Run { program, path, args, env, folder, .. } = run;
     let path = os_text::decode(path.as_deref().unwrap_or(DEFAULT_PATH));
     let mut places = std::env::split_paths(&path).filter(|place| place.is_absolute()).map(|place| place.join(program));

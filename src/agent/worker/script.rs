@@ -81,7 +81,7 @@ async fn report(mut head: impl AsyncWrite + Unpin, mut events: mpsc::UnboundedRe
 }
 
 /// It may block. An error is a sentence for the user.
-fn start(Worker { account, node }: &Worker, script: &Script) -> Result<(Child, Receiver, Program), String> {
+fn start(Worker { account, node, .. }: &Worker, script: &Script) -> Result<(Child, Receiver, Program), String> {
     let mut variables = bare(account);
     variables.insert("PATH".into(), format!("{DEFAULT_PATH}:/usr/local/sbin:/usr/sbin:/sbin").into());
     if script.logs_in {

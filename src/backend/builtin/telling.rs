@@ -102,7 +102,8 @@ impl Allocation {
                 hosts: it.hosts.clone(),
                 retry: job.retry_of(task, it.left.start),
             };
-            let (spec, sharing) = (Arc::new(job.spec.task(task as usize - 1)), job.sharing[task as usize - 1]);
+            let (spec, sharing) =
+                (Arc::new(job.spec.software.around(job.spec.task(task as usize - 1))), job.sharing[task as usize - 1]);
             let assignment = Assignment { task, spec, sharing, grants: same_task.iter().map(grant).collect() };
             news.push(ToAgent::Assign { allocation: key, assignment });
         }

@@ -175,6 +175,22 @@ impl Backend for Slurm {
         Ok(batches.iter().map(script::Batch::shown).collect())
     }
 
+    fn script_of<'a>(&'a self, job: &'a Job) -> Reply<'a, Option<String>> {
+        Box::pin(async {
+            let id = &job.id.to_string();
+            let kept = self.tools.command("sacct", ["--batch-script", "--jobs", id]);
+            for run in [self.tools.command("scontrol", ["write", "batch_script", id, "-"]), kept] {
+                match self.tools.run(&job.account, run).await {
+                    // sacct puts a heading above it.
+                    Ok((text, _)) if let Some(start) = text.find("#!") => return Ok(Some(text[start..].into())),
+                    Ok(_) | Err(tools::Failure::Refused(_)) => {}
+                    Err(failure) => return Err(failure.into()),
+                }
+            }
+            Ok(None)
+        })
+    }
+
     fn submit(&self, submission: Submission) -> Reply<'_, Job> {
         self.detached(async |slurm| slurm.submit_once(submission).await)
     }
@@ -203,6 +219,14 @@ impl Backend for Slurm {
 
     fn entrance<'a>(&'a self, job: &'a Job, node: Option<&'a str>) -> Reply<'a, Option<Entrance>> {
         Box::pin(async move { self.entrance_of(job, node).await.map(Some) })
+    }
+
+    fn address_of<'a>(&'a self, node: &'a str) -> Reply<'a, String> {
+        Box::pin(async move {
+            let args = ["--noheader", "--Node", "--all", "--format=%o", "--nodes", node];
+            // A site may keep its nodes private.
+            Ok(self.tools.query("sinfo", args).await?.split_whitespace().next().unwrap_or(node).to_owned())
+        })
     }
 }
 

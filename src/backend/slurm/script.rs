@@ -2,7 +2,7 @@
 
 use crate::formats::sbatch::Script;
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
-use crate::model::{Invalid, label, units};
+use crate::model::{Invalid, bash, label, units};
 
 /// Each is a call of `sbatch`.
 const MAX_TASKS: usize = 100;
@@ -161,7 +161,7 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
     }
     options.extend(is_shared.then(|| "--open-mode=append".into()));
     options.extend((!task.rerunnable).then(|| "--no-requeue".into()));
-    let script = script(&task).map_err(|message| refusal("sweep", true, message))?;
+    let script = script(&spec.software.around(task)).map_err(|message| refusal("sweep", true, message))?;
     let comment = header.value("comment").unwrap_or_default().into();
     let dependency = header.value("dependency").map(|own| format!("{own},")).unwrap_or_default();
     Ok(Batch { task: index, after: Vec::new(), options, dependency, script, comment, folder, env })
@@ -204,10 +204,7 @@ fn script(task: &TaskSpec) -> Result<String, &'static str> {
         );
     }
     // Slurm reads directives only up to the first command.
-    let header = text
-        .split_inclusive('\n')
-        .take_while(|line| line.ends_with('\n') && (line.trim().is_empty() || line.trim_start().starts_with('#')));
-    let (header, body) = text.split_at(header.map(str::len).sum());
+    let (header, body) = bash::split_header(&text);
     Ok(if header.is_empty() { text.clone() } else { format!("{header}{VALUE}{body}") })
 }
 

@@ -101,6 +101,10 @@ impl Api {
         self.json(self.request(Method::POST, path).json(body)).await
     }
 
+    pub async fn put(&self, path: &[impl AsRef<str>], body: &impl Serialize) -> Result<Value> {
+        self.json(self.request(Method::PUT, path).json(body)).await
+    }
+
     pub async fn patch(&self, path: &[impl AsRef<str>], body: &impl Serialize) -> Result<Value> {
         self.json(self.request(Method::PATCH, path).json(body)).await
     }

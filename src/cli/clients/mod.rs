@@ -3,6 +3,8 @@
 mod add_task;
 mod alert;
 mod api;
+mod app;
+mod app_check;
 mod assign;
 mod check;
 mod clusrun;
@@ -14,10 +16,12 @@ mod hpcfile;
 mod import;
 mod job;
 mod job_file;
+mod launch;
 mod log;
 mod node;
 mod notice;
 mod output;
+mod personal_template;
 mod report;
 mod rsh;
 mod rules;
@@ -45,6 +49,10 @@ pub enum Command {
     Job(InCluster<job::Command>),
     /// Look at a job's tasks and their runs, and add some
     Task(InCluster<task::Command>),
+    /// Keep jobs as templates of your own, and share them as files
+    Template(InCluster<personal_template::Command>),
+    /// Use, check and publish apps and job forms
+    App(InCluster<app::Command>),
     /// Inside a job, run a program on another of its nodes
     Rsh(rsh::Options),
     /// List, add and operate nodes
@@ -142,6 +150,11 @@ pub fn run(command: Command) -> Result<()> {
             }
             Command::Job(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Task(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Template(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::App(InCluster { client: Client { command: app::Command::Check(options), json }, .. }) => {
+                options.run(&Screen { json })
+            }
+            Command::App(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Rsh(options) => rsh::run(options).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,

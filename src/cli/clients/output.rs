@@ -66,8 +66,8 @@ impl Pace {
 }
 
 impl Options {
-    pub fn following(id: i64) -> Self {
-        Self { id, follow: true, ..Self::default() }
+    pub fn of(id: i64, follow: bool) -> Self {
+        Self { id, follow, ..Self::default() }
     }
 
     pub(super) async fn print(&self, session: &Session) -> Result<()> {

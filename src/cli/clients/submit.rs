@@ -18,6 +18,7 @@ use crate::formats::sbatch::Script;
 use crate::model::cluster::Forecast;
 use crate::model::job::Job;
 use crate::model::priority::Priority;
+use crate::model::software::Software;
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::{Page, os_text, units};
@@ -97,6 +98,15 @@ pub struct Options {
     /// A file for error output [default: with the rest]
     #[arg(long, value_name = "FILE")]
     stderr: Option<PathBuf>,
+    /// Load a module first; may be repeated
+    #[arg(long = "module", value_name = "NAME", value_delimiter = ',')]
+    modules: Vec<String>,
+    /// Run in this conda or virtual environment
+    #[arg(long, value_name = "DIR")]
+    environment: Option<PathBuf>,
+    /// Run in this Apptainer image
+    #[arg(long, value_name = "FILE|URI")]
+    image: Option<PathBuf>,
     /// Set a variable; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
@@ -152,7 +162,7 @@ impl Options {
         eprintln!("{}", job::submitted(job.clone()));
         let shows_output = job.subtasks.total() == 1 && spec.stdout.is_empty() && !screen.json;
         if shows_output {
-            output::Options::following(job.id).print(session).await?;
+            output::Options::of(job.id, true).print(session).await?;
         }
         let ended = job::wait(session, answer).await?;
         if screen.json {
@@ -206,6 +216,11 @@ impl Options {
             work_dir,
             stdout: path(&self.stdout, base.stdout),
             stderr: path(&self.stderr, base.stderr),
+            software: Software {
+                modules: [base.software.modules, self.modules.clone()].concat(),
+                environment: whole(&self.environment).unwrap_or(base.software.environment),
+                image: whole(&self.image).unwrap_or(base.software.image),
+            },
             env: base.env.into_iter().chain(self.env.clone()).collect(),
             base_env: base.base_env.or_else(|| (!self.login).then(own_environment)),
             ..base
@@ -245,6 +260,12 @@ fn foretold(forecast: Forecast) -> String {
 /// Prints the warnings of a new job or of a preview.
 pub(super) fn warn(answer: &Value) {
     answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str).for_each(screen::warn);
+}
+
+/// From the current folder, if it is there.
+fn whole(path: &Option<PathBuf>) -> Option<String> {
+    let path = path.as_ref()?;
+    Some(os_text::encode(std::path::absolute(path).ok().filter(|it| it.exists()).as_ref().unwrap_or(path)))
 }
 
 pub(super) fn own_environment() -> Environment {

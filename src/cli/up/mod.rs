@@ -15,7 +15,8 @@ use tokio_rustls::TlsAcceptor;
 pub use self::folder::{Access, Folder};
 use self::nodes::Nodes;
 use super::head;
-use crate::config::head::HeadConfig;
+use crate::config::apps_url::AppsUrl;
+use crate::config::head::{HeadConfig, WebConfig};
 use crate::config::host_name;
 use crate::model::cluster::ClusterKind;
 use crate::model::units;
@@ -57,6 +58,7 @@ pub struct Options {
 pub async fn up(options: Options) -> Result<()> {
     let (mut config, folder) = options.settings()?;
     let account = agent::current_account()?;
+    config.ondemand.owners.push(account.clone());
     if options.slurm {
         slurm::add_cluster(&mut config, &account)?;
         options.cores.inspect(|_| tracing::warn!("--cores has no effect with --slurm, which runs no job here"));
@@ -92,7 +94,7 @@ pub async fn up(options: Options) -> Result<()> {
     let public_url = config.web.public_url.clone();
     // The site's certificate is for the site's name.
     let url = public_url.clone().filter(|_| site_tls.is_some());
-    let tls = if options.tls { Some(own_tls(&service, address, public_url.as_deref())?) } else { site_tls };
+    let tls = if options.tls { Some(own_tls(&service, address, &config.web)?) } else { site_tls };
     let access = Access {
         url: url.unwrap_or_else(|| head::local_url(address, tls.is_some())),
         token: admin_token(&service, &admin, &folder).await?,
@@ -167,10 +169,11 @@ async fn admin_token(service: &Service, admin: &Caller, folder: &Folder) -> Resu
     Ok(issued.secret)
 }
 
-fn own_tls(service: &Service, address: SocketAddr, public_url: Option<&str>) -> Result<TlsAcceptor> {
+fn own_tls(service: &Service, address: SocketAddr, web: &WebConfig) -> Result<TlsAcceptor> {
     let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
     names.extend([host_name(), head::reachable(address).ip().to_string()]);
-    let public_url = public_url.and_then(|url| url.parse::<http::Uri>().ok());
+    names.push(web.apps_url.clone().unwrap_or_else(|| AppsUrl::local(true, None)).hosts());
+    let public_url = web.public_url.as_ref().and_then(|url| url.parse::<http::Uri>().ok());
     names.extend(public_url.and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned())));
     let (chain, key) = service.authority().certify_server(&names, CERTIFICATE_DAYS)?;
     server::tls(chain, key)

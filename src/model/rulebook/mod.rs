@@ -127,12 +127,12 @@ impl Members {
         self.people.is_empty() && self.groups.is_empty()
     }
 
-    fn include(&self, who: &Who) -> bool {
+    pub fn include(&self, who: &Who) -> bool {
         self.people.iter().any(|name| is_same(name, &who.name))
             || self.groups.iter().any(|group| who.groups.iter().any(|held| is_same(group, held)))
     }
 
-    fn check(&self) -> Result<(), Invalid> {
+    pub fn check(&self) -> Result<(), Invalid> {
         for (field, names) in [("members.people", &self.people), ("members.groups", &self.groups)] {
             if names.len() > MAX_MEMBERS {
                 return Err(Invalid::new(field, "List at most 1,000 names. A group can stand for more."));
@@ -142,7 +142,7 @@ impl Members {
         Ok(())
     }
 
-    fn names(&self) -> Vec<Named<'_>> {
+    pub fn names(&self) -> Vec<Named<'_>> {
         let people = self.people.iter().map(|name| Named::Person("members.people", name));
         people.chain(self.groups.iter().map(|name| Named::Group(name))).collect()
     }

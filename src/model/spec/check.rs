@@ -62,6 +62,7 @@ impl JobSpec {
         }
         check_resources(self.cores, self.memory_mb)?;
         check_paths(&self.work_dir, &self.stdout, &self.stderr)?;
+        self.software.check()?;
         check_environment("env", &self.env)?;
         self.base_env.iter().try_for_each(|env| check_environment("base_env", env))?;
         self.node_groups.iter().try_for_each(|group| check_name("node_groups", group))?;

@@ -15,6 +15,7 @@ pub use self::task::{Run, TaskKind, TaskSpec};
 pub use self::wishes::{GroupMatch, JobDependency, Milestone, NodeFilter, NodeOrder, Notify, Unit};
 use super::Invalid;
 use super::priority::Priority;
+use super::software::Software;
 
 pub const MAX_TASKS: usize = 1000;
 pub const MAX_SUBTASKS: u64 = 10_000_000;
@@ -103,6 +104,8 @@ pub struct JobSpec {
     pub stdout: String,
     /// A file for standard error; see the task's `stderr`.
     pub stderr: String,
+    /// What every task runs in.
+    pub software: Software,
     /// Variables added to the environment.
     #[schema(value_type = BTreeMap<String, String>)]
     pub env: Environment,

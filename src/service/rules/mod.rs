@@ -158,12 +158,12 @@ impl Service {
     }
 
     /// With the groups that the directory named when it was last asked for their roles.
-    fn who(&self, caller: &Caller) -> Who {
+    pub(super) fn who(&self, caller: &Caller) -> Who {
         let groups = self.held_groups.lock().unwrap().get(&caller.person.key).cloned().unwrap_or_default();
         Who { name: caller.person.name.clone(), groups }
     }
 
-    async fn check_exists(&self, name: Named<'_>) -> Result<()> {
+    pub(super) async fn check_exists(&self, name: Named<'_>) -> Result<()> {
         let fault = match name {
             // People of a provider are known only once they have signed in.
             Named::Person(field, name) if self.provider.is_none() && self.look_up(name).await?.is_none() => {

@@ -104,10 +104,15 @@ impl Service {
 
     /// The same caller as things stand now, for a connection that lasts.
     pub(super) async fn confirmed(&self, caller: &Caller, activity: Activity) -> Result<Caller> {
-        let credential = self.store.credential_by_key(caller.credential.unwrap_or_default()).await?;
-        match caller.door {
-            Door::Portal => self.signed_in(credential, caller.origin.clone(), activity).await,
-            _ => self.bearer_of(credential, caller.origin.clone()).await,
+        self.holder_of(caller.credential.unwrap_or_default(), caller.door, caller.origin.clone(), activity).await
+    }
+
+    /// For someone who has shown before that this sign-in or token is theirs.
+    pub(super) async fn holder_of(&self, key: i64, door: Door, origin: String, activity: Activity) -> Result<Caller> {
+        let credential = self.store.credential_by_key(key).await?;
+        match door {
+            Door::Portal => self.signed_in(credential, origin, activity).await,
+            _ => self.bearer_of(credential, origin).await,
         }
     }
 

@@ -72,12 +72,16 @@ async fn submit_job(
     headers: HeaderMap,
     body: JsonOrXml<JobSpec>,
 ) -> Result<Response> {
-    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
-    let key = key.map(|key| os_text::encode(OsStr::from_bytes(key.as_bytes())));
+    let key = idempotency_key(&headers);
     let (spec, file) = job_in(&portal, &caller, &at.cluster, body)?;
     let mut accepted = portal.service.submit(&caller, &at.cluster, spec, key).await.map_err(|it| blamed(&file, it))?;
     accepted.warnings.extend(file.warnings);
     Ok(created(accepted))
+}
+
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Option<String> {
+    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    key.map(|key| os_text::encode(OsStr::from_bytes(key.as_bytes())))
 }
 
 /// Check a job without submitting it, and show each task's first and last run, and when it would start

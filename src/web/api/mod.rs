@@ -2,6 +2,7 @@
 
 mod alerts;
 mod amendments;
+mod apps;
 mod charts;
 mod commands;
 mod diagnostics;
@@ -10,12 +11,14 @@ mod groups;
 mod help_desk;
 mod job_files;
 mod jobs;
+mod launches;
 mod log;
 mod nodes;
 mod notices;
 mod output;
 mod own_account;
 mod people;
+mod personal_templates;
 mod rules;
 mod shells;
 mod site;
@@ -67,6 +70,8 @@ fn described_routes() -> OpenApiRouter<Portal> {
         groups::routes(),
         own_account::routes(),
         jobs::routes(),
+        apps::routes(),
+        personal_templates::routes(),
         job_files::routes(),
         commands::routes(),
         amendments::routes(),
@@ -80,6 +85,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         notices::routes(),
         files::routes(),
         shells::routes(),
+        launches::routes(),
     ];
     let routes = subjects.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
     OpenApiRouter::with_openapi(Frame::openapi()).nest(PREFIX, routes)

@@ -20,7 +20,7 @@ pub fn routes() -> Router<Portal> {
 }
 
 /// Browsers keep a copy but ask each time, so that an upgrade never mixes old files with new pages.
-async fn file(Path(path): Path<String>, headers: HeaderMap) -> Response {
+pub async fn file(Path(path): Path<String>, headers: HeaderMap) -> Response {
     let Some(file) = Static::get(&path) else { return StatusCode::NOT_FOUND.into_response() };
     let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(file.metadata.sha256_hash()));
     let caching = [(header::ETAG, tag.as_str()), (header::CACHE_CONTROL, "no-cache")];

@@ -42,6 +42,7 @@ struct Interest {
     nodes: bool,
     log: bool,
     alerts: bool,
+    launches: bool,
     /// For what changes without a commit, such as an output file.
     seconds: bool,
 }
@@ -54,6 +55,7 @@ impl Interest {
                 ("jobs", _) => interest.all_jobs = true,
                 ("nodes", _) => interest.nodes = true,
                 ("alerts", _) => interest.alerts = true,
+                ("launches", _) => interest.launches = true,
                 ("log", _) => interest.log = true,
                 // Every stream tells of them.
                 ("clusters", _) => {}
@@ -72,6 +74,7 @@ impl Interest {
             Topic::Clusters => true,
             Topic::Log => self.log,
             Topic::Alerts => self.alerts,
+            Topic::Launches => self.launches,
         }
     }
 

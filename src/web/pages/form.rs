@@ -38,6 +38,10 @@ impl Fields {
         self.0.get(name).map_or(&[], Vec::as_slice)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Whether it was sent at all, as a checkbox is only when it is ticked.
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)

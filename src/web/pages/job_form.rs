@@ -1,6 +1,7 @@
 //! From the job form's fields to a job. Fields are named as in the API, so that every refusal finds its field.
 
 use super::form::{Fields, number};
+use crate::model::software::Software;
 use crate::model::spec::{Environment, JobSpec, MAX_TASKS, NodeFilter, Notify, TaskKind, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::typed::{parse_dependencies, parse_licenses, parse_moment};
@@ -53,6 +54,11 @@ pub fn read(fields: &Fields) -> Result<JobSpec, Invalid> {
         stdout: fields.text("stdout"),
         stderr: fields.text("stderr"),
         env: fields.optional("env", parse_environment)?.unwrap_or_default(),
+        software: Software {
+            modules: Software::parse_modules(fields.exact("software.modules")),
+            environment: fields.text("software.environment"),
+            image: fields.text("software.image"),
+        },
         template: fields.text("template"),
         unit: fields.optional("unit", str::parse)?.unwrap_or_default(),
         min_units: fields.optional("min_units", number)?,

@@ -2,7 +2,8 @@
 
 mod account;
 mod alerts;
-mod assets;
+mod app_form;
+pub(super) mod assets;
 mod charts;
 mod dashboard;
 mod diagnostics;
@@ -15,11 +16,14 @@ mod job;
 mod job_commands;
 mod job_form;
 mod jobs;
+mod launches;
 mod log;
 mod new_job;
 mod nodes;
 mod notices;
+mod personal_templates;
 mod policy;
+mod publications;
 mod recovery;
 mod reports;
 mod settings;
@@ -42,6 +46,7 @@ use crate::service::Error;
 pub fn router(portal: &Portal) -> Router<Portal> {
     Router::new()
         .merge(account::routes())
+        .merge(app_form::routes())
         .merge(charts::routes())
         .merge(dashboard::routes())
         .merge(events::routes())
@@ -50,13 +55,16 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(job::routes())
         .merge(job_commands::routes())
         .merge(jobs::routes())
+        .merge(launches::routes())
         .merge(log::routes())
         .merge(alerts::routes())
         .merge(diagnostics::routes())
         .merge(notices::routes())
         .merge(new_job::routes())
         .merge(nodes::routes())
+        .merge(personal_templates::routes())
         .merge(policy::routes())
+        .merge(publications::routes())
         .merge(recovery::routes())
         .merge(reports::routes())
         .merge(settings::routes())

@@ -49,6 +49,8 @@ struct Start {
     work_dir: String,
     /// The path of a file to run as a script.
     script: String,
+    /// The name of a personal template.
+    template: String,
 }
 
 #[derive(Template, WebTemplate)]
@@ -76,6 +78,10 @@ async fn form(State(portal): State<Portal>, viewer: Viewer, Query(start): Query<
     let cluster = start.cluster.unwrap_or_else(|| "default".into());
     let spec = match start.clone {
         Some(id) => service.job_spec(caller, &cluster, id).await?,
+        None if !start.template.is_empty() => {
+            let job = service.personal_template(caller, &start.template).await?.job;
+            JobSpec { work_dir: if start.work_dir.is_empty() { job.work_dir } else { start.work_dir }, ..job }
+        }
         None if !start.script.is_empty() => {
             let (work_dir, name, script) = read_script(&service.files(caller, Some(&cluster))?, &start.script).await?;
             JobSpec { name, work_dir, tasks: vec![TaskSpec { script, ..TaskSpec::default() }], ..JobSpec::default() }

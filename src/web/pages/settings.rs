@@ -64,6 +64,7 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("file_roots", json!(lines("file_roots"))),
         ("quota_command", json!(Some(fields.text("quota_command")).filter(|command| !command.is_empty()))),
         ("shell_unattended_seconds", json!(required("shell_unattended_seconds", parse_duration)?)),
+        ("app_idle_seconds", json!(fields.optional("app_idle_seconds", parse_duration)?)),
         ("sign_in_idle_seconds", json!(required("sign_in_idle_seconds", parse_duration)?)),
         ("sign_in_limit_seconds", json!(required("sign_in_limit_seconds", parse_duration)?)),
         ("second_factor_roles", json!(fields.each("second_factor_roles", str::parse::<Role>)?)),

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::model::attempt::AttemptState;
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobState};
+use crate::model::launch::LaunchState;
 use crate::model::node::{Health, Node, NodeRole, NodeState};
 use crate::model::person::{ObstacleKind, Role, Source};
 use crate::model::priority::Priority;
@@ -26,6 +27,7 @@ pub trait Word: Display {
 
 impl Word for AttemptState {}
 impl Word for JobState {}
+impl Word for LaunchState {}
 impl Word for Signal {}
 impl Word for NodeRole {}
 impl Word for NodeState {}
@@ -116,6 +118,18 @@ impl Tag for AttemptState {
             Self::Finished => GOOD,
             Self::Failed | Self::Lost => BAD,
             Self::Canceled => OFF,
+        }
+    }
+}
+
+impl Tag for LaunchState {
+    fn look(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Queued | Self::Stopping => WAITING,
+            Self::Starting => RUNNING,
+            Self::Ready => GOOD,
+            Self::Ended => OFF,
+            Self::Failed => BAD,
         }
     }
 }

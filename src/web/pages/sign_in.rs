@@ -16,7 +16,7 @@ use crate::model::Invalid;
 use crate::model::notice::Notice;
 use crate::service::sign_in::{Callback, Enrolment, Progress, Ways};
 use crate::service::{Caller, Error, Result};
-use crate::web::request::{Peer, Query};
+use crate::web::request::{Peer, Query, local_path};
 use crate::web::{Portal, cookie};
 
 pub fn routes() -> Router<Portal> {
@@ -140,7 +140,7 @@ async fn replace_password(State(portal): State<Portal>, peer: Peer, fields: Fiel
 }
 
 async fn answer_challenge(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Result<Response> {
-    let (ticket, next) = (fields.text("ticket"), within_portal(fields.exact("next")).to_owned());
+    let (ticket, next) = (fields.text("ticket"), local_path(fields.exact("next")).to_owned());
     Ok(match portal.service.answer_challenge(&ticket, fields.exact("code"), peer.address).await {
         Ok((secret, codes)) if codes.is_empty() => onward(Progress::SignedIn(secret), &peer, String::new(), next),
         Ok((secret, codes)) => (cookie::signed_in(&secret, &peer), RecoveryCodes { next, codes }).into_response(),
@@ -178,7 +178,7 @@ async fn back_from_provider(
 fn onward(progress: Progress, peer: &Peer, username: String, next: String) -> Response {
     match progress {
         Progress::SignedIn(secret) => {
-            (cookie::signed_in(&secret, peer), Redirect::to(within_portal(&next))).into_response()
+            (cookie::signed_in(&secret, peer), Redirect::to(local_path(&next))).into_response()
         }
         Progress::NewPassword { reason, asks_for_code } => {
             let page = NewPassword { next, username, reason: reason.into(), is_refused: false, asks_for_code };
@@ -201,13 +201,6 @@ pub fn refused(page: impl IntoResponse, error: Error) -> Response {
 pub fn new_password(fields: &Fields) -> Result<&str> {
     let typed = Some(fields.exact("password")).filter(|typed| *typed == fields.exact("again"));
     Ok(typed.ok_or_else(|| Invalid::new("again", "The two passwords differ."))?)
-}
-
-/// Browsers take `//host` and `/\host` for another site, and skip tabs and line breaks in an address.
-fn within_portal(next: &str) -> &str {
-    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_path = next.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']));
-    if is_plain && is_path { next } else { "/" }
 }
 
 async fn link(Query(page): Query<OneTimeLink>) -> OneTimeLink {
@@ -234,17 +227,4 @@ async fn sign_out(State(portal): State<Portal>, peer: Peer, caller: Result<Calle
         None => Redirect::to("/login").into_response(),
     };
     Ok((cookie::signed_out(&peer), onward))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sign_in_leads_only_to_the_portals_own_pages() {
-        assert_eq!(within_portal("/jobs?state=failed"), "/jobs?state=failed");
-        for next in ["", "https://example.test", "//example.test", "/\\example.test", "/\t/example.test"] {
-            assert_eq!(within_portal(next), "/", "{next:?}");
-        }
-    }
 }

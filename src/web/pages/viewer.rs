@@ -36,6 +36,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
         &[
             entry("Dashboard", "/", Action::ViewCluster),
             entry("Jobs", "/jobs", Action::ViewCluster),
+            entry("Apps", "/apps", Action::LaunchApp),
             entry("Files", "/files", Action::ReadFiles),
             entry("Shell", "/shell", Action::OpenShell),
             entry("Projects", "/projects", Action::ViewCluster),

@@ -112,7 +112,7 @@ async function readText(path) {
 on('click', '[data-picks]', (opener) => {
   const field = opener.parentElement?.querySelector('input, textarea');
   if (!(field instanceof HTMLInputElement || field instanceof HTMLTextAreaElement)) return;
-  const workDir = field.form?.querySelector('[name=work_dir]');
+  const workDir = field.form?.querySelector('[name=work_dir], [name="values.work_dir"]');
   const base = workDir instanceof HTMLInputElement ? workDir.value : '';
   const fill = (/** @type {string} */ value) => {
     field.value = value;

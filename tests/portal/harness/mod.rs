@@ -14,6 +14,8 @@ mod client;
 #[cfg(feature = "lab")]
 mod directory;
 mod job;
+#[cfg_attr(not(feature = "lab"), allow(dead_code))]
+mod launch;
 mod portal;
 mod sandbox;
 mod setup;
@@ -23,7 +25,7 @@ use std::time::{Duration, Instant};
 
 pub use self::{agent::*, client::*, job::*, portal::*, sandbox::*, setup::*, shell::*};
 #[cfg(feature = "lab")]
-pub use self::{browser::browse, directory::Directory};
+pub use self::{browser::browse, directory::Directory, launch::*};
 
 /// Long enough for two busy cores. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

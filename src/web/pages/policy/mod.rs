@@ -89,7 +89,7 @@ fn name_in<R: Rule>(service: &Service, caller: &Caller, cluster: &str, fields: &
     }
 }
 
-fn read_members(fields: &Fields) -> Members {
+pub(super) fn read_members(fields: &Fields) -> Members {
     Members { people: parse_list(fields.exact("members.people")), groups: parse_list(fields.exact("members.groups")) }
 }
 

@@ -1,0 +1,2 @@
+export PORT=$NODEHOUSE_APP_PORT
+eval {{ command }}
