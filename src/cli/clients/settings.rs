@@ -7,6 +7,9 @@ use super::{Session, assignment};
 use crate::model::typed::parse_list;
 use crate::model::units;
 
+/// How the names of lists end.
+const LISTS: [&str; 6] = ["_hosts", "_mail", "_folders", "_places", "_roots", "_roles"];
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show every setting
@@ -43,13 +46,24 @@ impl Command {
 pub fn value_of(name: &str, text: &str) -> Result<Value> {
     let value = match serde_json::from_str(text) {
         Ok(value) => Ok(value),
-        Err(_) if name.ends_with("_hosts") || ["alert_mail", "shared_folders"].contains(&name) => {
-            Ok(parse_list(text).into())
-        }
+        Err(_) if LISTS.iter().any(|ending| name.ends_with(ending)) => Ok(parse_list(text).into()),
         Err(_) if text.is_empty() => Ok(Value::Null),
         Err(_) if name.ends_with("_seconds") => units::parse_duration(text).map(Value::from),
         Err(_) if name.ends_with("_mb") => units::parse_memory(text).map(Value::from),
         Err(_) => Ok(text.into()),
     };
     value.map_err(|why| anyhow!("{name}: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn every_list_among_the_settings_takes_commas() {
+        let settings = json!(crate::model::settings::Settings::default());
+        for (name, _) in settings.as_object().unwrap().iter().filter(|(_, value)| value.is_array()) {
+            assert_eq!(super::value_of(name, "a, b").unwrap(), json!(["a", "b"]), "{name}");
+        }
+    }
 }
