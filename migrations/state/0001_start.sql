@@ -413,6 +413,8 @@ CREATE TABLE launches (
     job_key BIGINT NOT NULL,
     -- JSON: how the app listens.
     way TEXT NOT NULL,
+    -- JSON: the form's values that are not its defaults.
+    chosen TEXT NOT NULL,
     state TEXT NOT NULL,
     reason TEXT NOT NULL,
     last_lines TEXT NOT NULL,

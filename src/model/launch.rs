@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::app::Values;
 use super::words;
 
 pub const ID_CHARS: usize = 16;
@@ -31,6 +32,9 @@ pub struct Launch {
     pub id: String,
     pub app: String,
     pub title: String,
+    /// Those of its form that are not the defaults. What a form does not remember, such as a password, is left out.
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub values: Values,
     pub state: LaunchState,
     /// Why it waits, stops or is over. Empty otherwise.
     pub reason: String,
@@ -55,6 +59,8 @@ pub struct Launch {
     /// When its time limit will stop it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ends_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
 }
 
 /// An id is fit for a host name and for a path.

@@ -129,6 +129,7 @@ impl Service {
 
     pub async fn rerun_failed(&self, caller: &Caller, cluster: &str, id: i64, memory_mb: Option<u64>) -> Result<Job> {
         let job = self.amendable(caller, Action::RequeueJob, cluster, id).await?;
+        self.store.job_spec(job.key).await?.check_repeatable()?;
         check_resources(None, memory_mb)?;
         self.check_by_template(caller, &job, "memory_mb", json!(memory_mb)).await?;
         let memory = memory_mb.map(|megabytes| format!(", with {}", units::memory(megabytes))).unwrap_or_default();

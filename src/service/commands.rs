@@ -49,6 +49,9 @@ impl Service {
         let mut needs = needs.chain((manner.force || manner.graceful || manner.fail).then_some(Feature::Workflows));
         needs.try_for_each(|feature| cluster.require(feature))?;
         manner.check(part)?;
+        if command == JobCommand::Requeue {
+            self.store.job_spec(job.key).await?.check_repeatable()?;
+        }
         if let JobCommand::TimeLimit { seconds } = command {
             check_time_limit(seconds)?;
             self.check_by_template(caller, &job, "time_limit_seconds", seconds.into()).await?;

@@ -63,6 +63,17 @@ impl Service {
         spec: JobSpec,
         idempotency_key: Option<String>,
     ) -> Result<Accepted> {
+        spec.check_repeatable()?;
+        self.submit_any(caller, cluster, spec, idempotency_key).await
+    }
+
+    pub(super) async fn submit_any(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        spec: JobSpec,
+        idempotency_key: Option<String>,
+    ) -> Result<Accepted> {
         let permit = caller.permit(Action::SubmitJob)?;
         let cluster = self.cluster(cluster)?;
         cluster.check_takes_jobs()?;

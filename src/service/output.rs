@@ -60,7 +60,12 @@ impl Service {
         if !(1..=subtasks).contains(&subtask) {
             return Err(Error::NotFound(format!("Task {task} of job {id} has subtasks 1 to {subtasks}.")));
         }
-        let run = self.store.job_spec(job.key).await?.task(task as usize - 1).run(&id.to_string(), task, subtask);
+        let spec = self.store.job_spec(job.key).await?;
+        if !spec.launch.is_empty() && !job.state.has_ended() && !job.belongs_to(&caller.person) {
+            let message = "An app may print its password, so only its owner can read its log while it runs.";
+            return Err(Error::Forbidden(message.into()));
+        }
+        let run = spec.task(task as usize - 1).run(&id.to_string(), task, subtask);
         let attempt = self.store.latest_attempt(job.key, task, subtask).await?;
         let path = file_of(&run.in_attempt(attempt.as_ref()), query.stream.unwrap_or(OutputStream::Stdout));
         let is_kept = self.cluster(cluster)?.has(Feature::KeptOutput);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::paging::Order;
 use super::sql::{Row, json, sql};
 use super::{Store, Topic, Write};
-use crate::model::app::Way;
+use crate::model::app::{Values, Way};
 use crate::model::launch::LaunchState;
 use crate::model::{JobKey, Page, Paging, PersonKey};
 
@@ -20,6 +20,7 @@ pub struct StoredLaunch {
     pub title: String,
     pub job: JobKey,
     pub way: Way,
+    pub values: Values,
     /// `Queued` until the app has answered.
     pub state: LaunchState,
     pub reason: String,
@@ -52,9 +53,10 @@ impl Write<'_> {
     pub async fn add_launch(&mut self, it: &StoredLaunch) -> Result<()> {
         self.topics.push(Topic::Launches);
         let statement = "INSERT INTO launches
-            (id, owner_key, app, title, job_key, way, state, reason, last_lines, changed_at)
-            VALUES (?, ?, ?, ?, ?, ?, ?, '', '', ?)";
-        let add = sql!(statement, it.id, it.owner, it.app, it.title, it.job, json(&it.way), it.state, Timestamp::now());
+            (id, owner_key, app, title, job_key, way, chosen, state, reason, last_lines, changed_at)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, '', '', ?)";
+        let (way, values) = (json(&it.way), json(&it.values));
+        let add = sql!(statement, it.id, it.owner, it.app, it.title, it.job, way, values, it.state, Timestamp::now());
         add.run(&mut self.tx).await.map(drop)
     }
 
@@ -81,6 +83,7 @@ fn launch(row: &Row) -> Result<StoredLaunch> {
         title: row.get("title")?,
         job: row.get("job_key")?,
         way: row.json("way")?,
+        values: row.json("chosen")?,
         state: row.get("state")?,
         reason: row.get("reason")?,
         last_lines: row.get("last_lines")?,

@@ -31,7 +31,15 @@ await browse(async (page, open) => {
   const address = tab.url();
   assert.match(address, /^http:\/\/[0-9a-f]{16}\.localhost:\d+\/$/);
   await page.bringToFront();
+  await see(page.locator('#going'), 'command: no-such-server');
   await check(page, 'apps-cards');
+  await press(page, 'Launch again');
+  assert.equal(await page.getByLabel('Command').inputValue(), 'no-such-server');
+  await page.goBack();
+  await press(page.getByRole('form', { name: 'job 2' }), 'Log');
+  await see(page, 'listening');
+  await check(page, 'apps-log');
+  await press(page, 'Go to its app');
 
   // A bookmark leads through the sign-in, and a portal under another of this machine's names works as well.
   const fresh = await open();

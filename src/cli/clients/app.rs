@@ -90,7 +90,8 @@ impl Command {
             Self::Submit { filled, dry_run: true } => {
                 let answer = api.post(&["apps", &filled.app, "preview"], &filled.request(session)).await?;
                 let AppPreview { script, field, refusal, .. } = read(answer.clone())?;
-                ensure!(refusal.is_none(), "{}: {}", field.unwrap_or_default(), refusal.unwrap_or_default());
+                let place = field.filter(|it| !it.is_empty()).map(|it| it + ": ").unwrap_or_default();
+                ensure!(refusal.is_none(), "{place}{}", refusal.unwrap_or_default());
                 let script = script.with_context(|| format!("{} is an interactive app. Launch it", filled.app))?;
                 screen.say(answer, |_: Value| script)
             }

@@ -1,5 +1,6 @@
 //! `nodehouse app check`: what is wrong in a folder, and what in it has no effect. It needs no portal.
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -19,7 +20,8 @@ use crate::formats::ondemand::{self, Entry, Form, Job, Listing, Question, RUBY_A
 use crate::formats::personal_template::{MANIFEST_FILE, Manifest};
 use crate::formats::sbatch::Script;
 use crate::model::app::{AppField, AppKind, AppSource, Mistake, Values, checked, settle};
-use crate::model::{check_name, units};
+use crate::model::bash::is_bash;
+use crate::model::{check_name, shorten, units};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -85,14 +87,16 @@ impl Report {
         {
             self.warnings.push(Mistake::new(&other, None, "Only app.toml and script.sh are published."));
         }
-        match Definition::read(name, AppSource::Published, &read_files(folder)?) {
+        let files = read_files(folder)?;
+        match Definition::read(name, AppSource::Published, &files) {
             Ok(it) => {
                 let kind = if it.app.kind == AppKind::Batch { "a batch form" } else { "an interactive app" };
                 self.found.push(format!("{name} is {kind}: {}.", it.app.title));
                 match it.script(&defaults(&it.fields)) {
-                    Ok(script) => self.script(SCRIPT_FILE, &script),
+                    Ok(script) => self.header(SCRIPT_FILE, &script),
                     Err(fault) => self.mistakes.push(Mistake::new(DEFINITION_FILE, None, fault.message)),
                 }
+                self.mistakes.extend(it.sample_scripts().find_map(|it| syntax_error(SCRIPT_FILE, &files.script, &it)));
             }
             Err(mistakes) => self.mistakes.extend(mistakes),
         }
@@ -103,7 +107,9 @@ impl Report {
         match read_composed(folder)? {
             Ok(template) => {
                 self.found.push(format!("It is a template of the Job Composer: {}.", template.name));
-                self.script("Its script", &template.job.tasks[0].script);
+                let script = &template.job.tasks[0].script;
+                self.header("Its script", script);
+                self.mistakes.extend(syntax_error("Its script", script, script));
             }
             Err(mistake) => self.mistakes.push(mistake),
         }
@@ -155,7 +161,15 @@ impl Report {
             Err(mistake) => return Ok(Err(mistake)),
         };
         self.warnings.append(&mut job.warnings);
-        self.script(&staged.file, &job.spec.script);
+        self.header(&staged.file, &job.spec.script);
+        self.mistakes.extend(syntax_error(&staged.file, "", &job.spec.script));
+        for name in ["before.sh", "script.sh", "after.sh", "clean.sh"] {
+            let sources = [".erb", ""].map(|end| format!("{folder}/template/{name}{end}"));
+            let source = sources.iter().find_map(|file| Some((file, read_text(file.as_ref()).ok()?)));
+            if let Some(((file, source), script)) = source.zip(read_text(&Path::new(&staged.folder).join(name)).ok()) {
+                self.mistakes.extend(syntax_error(file, &source, &script));
+            }
+        }
         let main = Path::new(&staged.folder).join("script.sh");
         if job.spec.script.contains("\"./script.sh\" &")
             && rustix::fs::access(&main, rustix::fs::Access::EXEC_OK).is_err()
@@ -170,22 +184,31 @@ impl Report {
         Ok(ask::<String>(site, Question::View { folder: &staged.folder, values })?.map(drop))
     }
 
-    /// What sbatch and bash make of a finished script, whose lines are not those of its file.
-    fn script(&mut self, file: &str, script: &str) {
+    /// What sbatch makes of a finished script, whose lines are not those of its file.
+    fn header(&mut self, file: &str, script: &str) {
         let about = |text: &str| Mistake::new(file, None, format!("In the finished script: {text}"));
         let header = Script::read(script);
         self.warnings.extend(header.warnings.iter().map(|it| about(it)));
         self.mistakes.extend(header.fault.iter().map(|it| about(it)));
         let builtin = header.builtin_refusal().filter(|_| header.fault.is_none());
         self.warnings.extend(builtin.iter().map(|it| about(it)));
-        let parsed = run(Command::new("bash").args(["-O", "extglob", "-n"]), script)
-            .ok()
-            .filter(|_| crate::model::bash::is_bash(script));
-        if let Some(Output { stderr, .. }) = parsed.filter(|it| !it.status.success()) {
-            self.mistakes
-                .push(about(&String::from_utf8_lossy(&stderr).trim().replace("bash: ", "").replace('\n', "; ")));
-        }
     }
+}
+
+/// What bash finds in a script, at the line of its `source` that is most like the one at fault.
+fn syntax_error(file: &str, source: &str, script: &str) -> Option<Mistake> {
+    let mut bash = Command::new("bash");
+    let parsed = run(bash.args(["-O", "extglob", "-n"]).env("LC_ALL", "C"), script).ok()?;
+    let said = (is_bash(script) && !parsed.status.success()).then(|| String::from_utf8_lossy(&parsed.stderr))?;
+    let (number, cause) = said.lines().next()?.split_once("line ")?.1.split_once(": ")?;
+    let (number, lines) = (number.parse::<usize>().ok()?, Vec::from_iter(script.lines()));
+    let Some(faulty) = lines.get(number.checked_sub(1)?).map(|line| line.trim()) else {
+        return Some(Mistake::new(file, None, format!("Something is never closed. Bash says: {cause}.")));
+    };
+    let likeness = |line: &str| line.trim().bytes().zip(faulty.bytes()).take_while(|(a, b)| a == b).count();
+    let alike = source.lines().zip(1usize..).filter(|(line, _)| likeness(line) > 0);
+    let line = alike.max_by_key(|(line, at)| (likeness(line), Reverse(at.abs_diff(number)))).map(|(_, at)| at);
+    Some(Mistake::new(file, line, format!("Bash says: {cause}, at: {}", shorten(faulty, 100))))
 }
 
 /// A field that has no default is left empty, even if it is required.

@@ -16,7 +16,7 @@ use crate::model::app::{App, AppField, AppFiles, AppKind, AppSource, Listen, Lis
 use crate::model::app::{MAX_FIELDS, MAX_FILE_BYTES, Resource, Values};
 use crate::model::software::Software;
 use crate::model::spec::{JobSpec, unix_text};
-use crate::model::{Invalid, check_label, units};
+use crate::model::{Invalid, bash, check_label, units};
 
 pub const DEFINITION_FILE: &str = "app.toml";
 pub const SCRIPT_FILE: &str = "script.sh";
@@ -104,9 +104,31 @@ impl Definition {
         let modules = Software::parse_modules(&value("software.modules"));
         let software = Software { modules, environment: value("software.environment"), image: value("software.image") };
         software.check().map_err(|fault| fault.within("values"))?;
-        let script =
-            script::render(&self.script, &self.fields, values).map_err(|it| Invalid::new("", it.to_string()))?;
+        let script = script::render(&self.script, &self.fields, values).map_err(|it| self.blamed(it, values))?;
+        // sbatch takes these lines as they are, with no shell.
+        let in_header = |path: &String| {
+            let mut lines = bash::split_header(&script).0.lines();
+            path.starts_with('~') && lines.any(|line| line.starts_with("#SBATCH") && line.contains(&bash::path(path)))
+        };
+        if let Some((name, _)) = values.iter().find(|(_, value)| in_header(value)) {
+            return Err(Invalid::new(format!("values.{name}"), "Write the whole path here, without ~."));
+        }
         Ok(software.around_script(&script))
+    }
+
+    /// A template that fails on a line which uses an empty field needs that field.
+    fn blamed(&self, mistake: Mistake, values: &Values) -> Invalid {
+        let line = mistake.line.and_then(|number| self.script.lines().nth(number - 1)).unwrap_or_default();
+        let is_empty = |field: &&AppField| values.get(&field.name).is_none_or(String::is_empty);
+        match self.fields.iter().filter(is_empty).find(|field| placement::line_of(line, &field.name).is_some()) {
+            Some(field) => Invalid::new(format!("values.{}", field.name), "Fill this in."),
+            None => Invalid::new("", mistake.to_string()),
+        }
+    }
+
+    /// What the form makes of its defaults, and of each choice and switch in turn.
+    pub fn sample_scripts(&self) -> impl Iterator<Item = String> {
+        script::samples(&self.fields).filter_map(|values| script::render(&self.script, &self.fields, &values).ok())
     }
 
     /// Where there are no partitions, a node group stands for one.

@@ -13,9 +13,13 @@ fn prints(tag: &str) -> bool {
     tag.starts_with("{{") && !tag.starts_with("{{#")
 }
 
+fn words(tag: &str) -> impl Iterator<Item = &str> {
+    tag.split(|c: char| !c.is_alphanumeric() && c != '_')
+}
+
 /// Of the first tag that holds this name.
 pub fn line_of(template: &str, name: &str) -> Option<usize> {
-    let holds = |tag: &str| tag.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
+    let holds = |tag: &str| words(tag).any(|word| word == name);
     let mut starts = template.match_indices('{').map(|(at, _)| at);
     starts.find(|at| tag(&template[*at..]).is_some_and(holds)).map(|at| line_at(template, at))
 }
@@ -32,8 +36,11 @@ enum Within {
     Comment,
 }
 
-/// The lines of values that stand where quoting does not hold, each with that place in words.
-pub fn misplaced(template: &str) -> Vec<(usize, &'static str)> {
+pub const IN_ARITHMETIC: &str = "in arithmetic";
+
+/// The lines of values that stand where quoting does not hold, each with that place in words. Arithmetic is such a
+/// place for the fields in `typed_freely`.
+pub fn misplaced(template: &str, typed_freely: &[&str]) -> Vec<(usize, &'static str)> {
     let (mut found, mut open, mut at) = (Vec::new(), Vec::new(), 0);
     let (mut documents, mut previous) = (Vec::<&str>::new(), '\n');
     while let Some(c) = template[at..].chars().next() {
@@ -42,6 +49,7 @@ pub fn misplaced(template: &str) -> Vec<(usize, &'static str)> {
             let place = match within {
                 Some(Within::Single | Within::Escaping | Within::Double) => Some("inside quotes"),
                 Some(Within::Backticks) => Some("inside backticks"),
+                Some(Within::Arithmetic) if words(tag).any(|word| typed_freely.contains(&word)) => Some(IN_ARITHMETIC),
                 _ => None,
             };
             found.extend(place.filter(|_| prints(tag)).map(|place| (line_at(template, at), place)));

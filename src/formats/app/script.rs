@@ -120,13 +120,19 @@ pub fn check(template: &str, fields: &[AppField]) -> Vec<Mistake> {
     };
     let unknown = compiled.undeclared_variables(false).into_iter().filter(|name| !is_known(name));
     let unknown = unknown.map(|name| at(placement::line_of(template, &name), format!("No field is named {name}.")));
-    let misplaced = placement::misplaced(template).into_iter().map(|(line, place)| {
-        at(
-            Some(line),
-            format!(
+    let is_bounded = |field: &AppField| {
+        use FieldKind::*;
+        matches!(field.as_typed().kind, Number | Memory | Duration | Switch | Choice)
+    };
+    let typed_freely = Vec::from_iter(fields.iter().filter(|it| !is_bounded(it)).map(|it| it.name.as_str()));
+    let misplaced = placement::misplaced(template, &typed_freely).into_iter().map(|(line, place)| {
+        let message = match place {
+            placement::IN_ARITHMETIC => "In arithmetic bash would run a text as code. Make the field a number.".into(),
+            _ => format!(
                 "A value is quoted already, so it cannot stand {place}. Write NAME={{{{ … }}}} above, and $NAME here."
             ),
-        )
+        };
+        at(Some(line), message)
     });
     let mut mistakes = Vec::from_iter(unknown.chain(misplaced));
     mistakes.sort_by_key(|it| it.line);
@@ -137,7 +143,7 @@ pub fn check(template: &str, fields: &[AppField]) -> Vec<Mistake> {
 }
 
 /// The defaults, and then each choice and switch in turn, so that what is behind a condition is tried too.
-fn samples(fields: &[AppField]) -> impl Iterator<Item = Values> {
+pub fn samples(fields: &[AppField]) -> impl Iterator<Item = Values> {
     let variations = fields.iter().flat_map(|field| {
         let switched = ["true", "false"].into_iter().filter(|_| field.kind == FieldKind::Switch);
         let others = field.choices.iter().map(|it| it.value.as_str()).chain(switched);

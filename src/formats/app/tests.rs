@@ -76,6 +76,7 @@ fn a_mistake_has_its_file_and_line_however_the_file_was_saved() {
             "cat <<'E' # a\nit's\n{{ input }}\nE\necho {{ input }}",
             "script.sh, line 3: A value is quoted",
         ),
+        (solver.clone(), "echo $(( {{ levels }} ))\necho $(( {{ extra }} + 1 ))", "script.sh, line 2: In arithmetic"),
         (solver.clone(), "#!/usr/bin/python3\n", "script.sh, line 1: Values are quoted for bash"),
     ];
     for (definition, script, expected) in cases {
@@ -84,6 +85,16 @@ fn a_mistake_has_its_file_and_line_however_the_file_was_saved() {
         let from_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(read(&from_windows(&definition), &from_windows(script)).unwrap_err(), mistakes);
     }
+}
+
+#[test]
+fn a_value_that_the_script_cannot_use_is_laid_to_its_field() {
+    let definition =
+        "title = 'a'\n[[field]]\nname = 'n'\ntype = 'number'\ndefault = 2\n[[field]]\nname = 'log'\ntype = 'file'";
+    let app = read(definition, "#SBATCH -o {{ log }}\necho {{ n * 2 }}").unwrap();
+    assert_eq!(last_line(&app, &[("log", "/a")]).unwrap(), "echo 4");
+    assert_eq!(last_line(&app, &[("n", "")]).unwrap_err(), Invalid::new("values.n", "Fill this in."));
+    assert_eq!(last_line(&app, &[("log", "~/a")]).unwrap_err().field, "values.log");
 }
 
 #[test]
@@ -102,7 +113,11 @@ fn ordinary_bash_before_a_value_is_not_taken_for_an_open_quote() {
         "a=`echo \\`b\\`` # it's",
     ];
     for script in scripts {
-        assert_eq!(placement::misplaced(&format!("{script}\necho {{{{ a }}}} '{{{{ a }}}}'")).len(), 1, "{script}");
+        assert_eq!(
+            placement::misplaced(&format!("{script}\necho {{{{ a }}}} '{{{{ a }}}}'"), &[]).len(),
+            1,
+            "{script}"
+        );
     }
 }
 

@@ -98,7 +98,7 @@ pub struct Rendered {
     groups: Vec<String>,
     /// Files that Open OnDemand would use.
     unused: Vec<String>,
-    /// Whether anything in it speaks of a password or a token.
+    /// Whether its view hands a password or a token to the app, or it uses VNC.
     pub has_password: bool,
 }
 

@@ -21,6 +21,9 @@ class String
   def squish() split.join(' ') end
   def titleize() tr('_-', ' ').split.map(&:capitalize).join(' ') end
   def html_safe() self end
+  def humanize() tr('_', ' ').capitalize end
+  def parameterize(separator: '-') downcase.scan(/[a-z0-9_-]+/).join(separator) end
+  def truncate(most) size > most ? "#{self[0, most - 3]}..." : self end
 end
 
 module OodSupport
@@ -214,11 +217,11 @@ module Nodehouse
     def form(root = Pathname(REQUEST['folder']), variant = REQUEST['variant'])
       form, source = form_of(root, variant)
       globals = settings('ondemand.d/*.y{,a}ml{,.erb}').select(&:readable?).map { |it| yaml(it)['global_bc_form_items'] }
-      scripts = root.glob('{template/**/*.{sh,erb},view.html.erb}').select(&:file?)
+      view = named(root, form, source, 'view', 'view.html.erb')
+      submit = named(root, form, source, 'submit', 'submit.yml.erb', 'submit.yml')
       { entry: entry(root, variant, form), file: source.to_s, written: form, globals: globals.compact.reduce({}, :merge),
         groups: OodSupport::Process.groups.map(&:name), unused: UNUSED.flat_map { |it| root.glob(it) }.map(&:to_s),
-        has_password: scripts.any? { |it| it.binread(1 << 20).to_s.match?(/passw|token/i) } ||
-          root.glob('**/submit*.yml*').any? { |it| it.binread.include?('vnc') } }
+        has_password: view&.binread.to_s.match?(/<%[^%]*(passw|token)/i) || submit&.binread.to_s.match?(/template:\W*vnc/) }
     end
 
     def copy(from, to, scope)

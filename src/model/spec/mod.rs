@@ -117,6 +117,10 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub script: String,
     pub tasks: Vec<TaskSpec>,
+    /// The launch whose app it serves. Only launching makes such a job.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schema(read_only)]
+    pub launch: String,
     /// Of a stored job that headers have filled in; see [`JobSpec::without_headers`].
     #[schema(ignore)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,6 +134,14 @@ pub fn unix_text(text: &str) -> String {
 }
 
 impl JobSpec {
+    /// A copy of a launch's job would start an app that nothing leads to.
+    pub fn check_repeatable(&self) -> Result<(), Invalid> {
+        match self.launch.is_empty() {
+            true => Ok(()),
+            false => Err(Invalid::new("", "This job serves an app, and cannot be repeated. Launch the app again.")),
+        }
+    }
+
     /// Brings a submission to its stored form, which has tasks, a name and Unix line ends, and checks it.
     pub fn normalized(mut self) -> Result<Self, Invalid> {
         let as_script = !self.script.is_empty();

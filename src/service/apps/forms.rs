@@ -46,8 +46,15 @@ pub fn blame_field(error: Error) -> Error {
 }
 
 impl Service {
-    /// With no cluster, that of last time, or else the first that has the app's programs.
-    pub async fn app_form(&self, caller: &Caller, name: &str, cluster: Option<&str>) -> Result<AppForm> {
+    /// It starts from the values of the launch `like`, or else from last time's. With no cluster, it is for that of
+    /// last time, or else the first that has the app's programs.
+    pub async fn app_form(
+        &self,
+        caller: &Caller,
+        name: &str,
+        cluster: Option<&str>,
+        like: Option<&str>,
+    ) -> Result<AppForm> {
         caller.permit(Action::SubmitJob)?;
         let source = self.find_app(caller, name).await?;
         let (last_cluster, last) = self.store.last_values(caller.person.key, name).await?.unzip();
@@ -65,7 +72,10 @@ impl Service {
                 (app, self.clusters[0].name.as_str(), form.entry.description.clone(), form.is_unprotected, fields)
             }
         };
-        let mut last = last.unwrap_or_default();
+        let mut last = match like {
+            Some(id) => self.own_launch(caller, id).await?.values,
+            None => last.unwrap_or_default(),
+        };
         last.retain(|name, _| fields.iter().any(|it| it.name == *name && it.remember));
         let start = |it: Settled| {
             let is_blanked = !it.is_shown && it.value.is_empty();
@@ -233,8 +243,8 @@ impl Service {
                     || Error::Conflict(format!("{name} is a batch form, with nothing to connect to. Submit it."));
                 let way = Way::Native(definition.listen.clone().ok_or_else(batch)?);
                 let (cluster, spec, given) = self.native_job(&definition, request)?;
-                self.keep_values(caller, name, cluster, &definition.fields, given).await?;
-                Ok(Prepared { app: definition.app, cluster: cluster.into(), spec, way })
+                let values = self.keep_values(caller, name, cluster, &definition.fields, given).await?;
+                Ok(Prepared { app: definition.app, cluster: cluster.into(), spec, way, values })
             }
             Source::OnDemand(app, entry) => {
                 let form = self.ondemand_form(caller, &entry, Duration::ZERO).await?;
@@ -247,8 +257,8 @@ impl Service {
                     given.extend(id.map(|it| (CLUSTER.into(), it.value.clone())));
                 }
                 let prepared = self.stage(caller, app, &form, checked(&settle(&form.fields, &given, None))?).await?;
-                self.keep_values(caller, name, &prepared.cluster, &form.fields, given).await?;
-                Ok(prepared)
+                let values = self.keep_values(caller, name, &prepared.cluster, &form.fields, given).await?;
+                Ok(Prepared { values, ..prepared })
             }
         }
     }
@@ -267,6 +277,7 @@ impl Service {
         Ok((&cluster.name, app.job(script, &values, cluster.has(Feature::Partitions)), given))
     }
 
+    /// Gives those of them that are not the defaults.
     async fn keep_values(
         &self,
         caller: &Caller,
@@ -274,15 +285,16 @@ impl Service {
         cluster: &str,
         fields: &[AppField],
         mut given: Values,
-    ) -> Result<()> {
+    ) -> Result<Values> {
         let is_kept = |it: &AppField, value: &str| it.remember && it.read(value).is_ok();
         given.retain(|name, value| fields.iter().any(|it| it.name == *name && is_kept(it, value)));
         let last = self.store.last_values(caller.person.key, app).await?;
-        if given.is_empty() || last.is_some_and(|last| last.0 == cluster && last.1 == given) {
-            return Ok(());
+        if !given.is_empty() && last.is_none_or(|last| last.0 != cluster || last.1 != given) {
+            let mut write = self.store.write().await?;
+            write.save_last_values(caller.person.key, app, cluster, &given).await?;
+            write.commit().await?;
         }
-        let mut write = self.store.write().await?;
-        write.save_last_values(caller.person.key, app, cluster, &given).await?;
-        Ok(write.commit().await?)
+        given.retain(|name, value| fields.iter().any(|it| it.name == *name && it.read(value) != it.read(&it.default)));
+        Ok(given)
     }
 }

@@ -27,7 +27,7 @@ use crate::config::apps::{AppsConfig, OnDemandConfig};
 use crate::config::head::HeadConfig;
 use crate::formats::app::{DEFINITION_FILE, Definition, SCRIPT_FILE};
 use crate::formats::ondemand::{Entry, Form};
-use crate::model::app::{App, AppFiles, AppSource, Mistake, Publication, Way};
+use crate::model::app::{App, AppFiles, AppSource, Mistake, Publication, Values, Way};
 use crate::model::personal_template::PersonalTemplate;
 use crate::model::shorten;
 use crate::model::spec::{Environment, JobSpec};
@@ -98,6 +98,8 @@ pub struct Prepared {
     /// It has a `script`, for bash.
     pub spec: JobSpec,
     pub way: Way,
+    /// Those that are remembered, and are not the defaults.
+    pub values: Values,
 }
 
 enum Source {

@@ -84,7 +84,7 @@ impl Service {
             self.ask_ruby(account_of(caller)?, Question::Stage { folder, variant, values, into: None }).await?;
         let Job { spec, is_vnc, .. } = Job::of(&staged, &app.title, values)?;
         let cluster = self.cluster_of_id(&staged.cluster)?.into();
-        Ok(Prepared { app, cluster, spec, way: Way::OnDemand { folder: staged.folder, is_vnc } })
+        Ok(Prepared { app, cluster, spec, way: Way::OnDemand { folder: staged.folder, is_vnc }, values: Values::new() })
     }
 
     /// The ids that fit a form's. Where none does, a portal's only cluster stands for the form's first.

@@ -90,6 +90,7 @@ impl Service {
         } else {
             self.job_spec(caller, cluster, id).await?
         };
+        job.check_repeatable()?;
         Ok(PersonalTemplate { name: found.name, cluster: found.cluster, job, ..PersonalTemplate::default() })
     }
 

@@ -15,7 +15,7 @@ pub fn around(spec: JobSpec, id: &str, base: &str, needs_relay: bool) -> JobSpec
     let script = wrapped(&unix_text(&spec.script), id, base, needs_relay);
     // A second run would not have what was open in the first.
     let task = TaskSpec { script, rerunnable: false, ..TaskSpec::default() };
-    JobSpec { script: String::new(), tasks: vec![task], ..spec }
+    JobSpec { script: String::new(), tasks: vec![task], launch: id.into(), ..spec }
 }
 
 /// `#SBATCH` lines stay at the top, and the app's own lines keep their numbers in its errors.

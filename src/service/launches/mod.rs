@@ -64,7 +64,7 @@ impl Service {
         if self.store.open_launches(Some(owner)).await?.len() >= MAX_OPEN_PER_PERSON {
             return Err(Error::Conflict(format!("You have {MAX_OPEN_PER_PERSON} apps going already. Stop one first.")));
         }
-        let Prepared { app, cluster, spec, way } = self.prepare_launch(caller, app, &request).await?;
+        let Prepared { app, cluster, spec, way, values } = self.prepare_launch(caller, app, &request).await?;
         let id = data_encoding::HEXLOWER.encode(&secret::random::<{ ID_CHARS / 2 }>());
         let needs_relay = !self.cluster(&cluster)?.has(Feature::ComputeAgents);
         let mut spec = job_script::around(spec, &id, &self.base_of(&id), needs_relay);
@@ -77,7 +77,7 @@ impl Service {
                 spec.stdout = format!("~/{folder}/output.log");
             }
         }
-        let submitted = self.submit(caller, &cluster, spec, None).await;
+        let submitted = self.submit_any(caller, &cluster, spec, None).await;
         if let (Some(account), Err(Error::Invalid(_) | Error::Conflict(_))) = (account, &submitted) {
             _ = self.remove_folder(&id, &cluster, account).await;
         }
@@ -90,6 +90,7 @@ impl Service {
             title: app.title.clone(),
             job: job.key,
             way,
+            values,
             state,
             reason,
             last_lines,
@@ -185,7 +186,7 @@ impl Service {
         node.ok_or_else(|| Error::Unavailable(format!("No login node of {cluster} is connected.")))
     }
 
-    async fn own_launch(&self, caller: &Caller, id: &str) -> Result<StoredLaunch> {
+    pub(super) async fn own_launch(&self, caller: &Caller, id: &str) -> Result<StoredLaunch> {
         caller.permit(Action::LaunchApp)?;
         let own = self.store.launch(id).await?.filter(|launch| launch.owner == caller.person.key);
         own.ok_or_else(|| Error::NotFound(format!("You have no launch {:?}.", shorten(id, 40))))
@@ -209,7 +210,7 @@ impl Service {
 
     async fn described(&self, launch: StoredLaunch, at: &AppsUrl) -> Result<Launch> {
         let (job, progress) = (self.job_of(&launch).await?, self.progress_of(&launch.id));
-        let StoredLaunch { id, app, title, way, state, reason, last_lines, .. } = launch;
+        let StoredLaunch { id, app, title, way, values, state, reason, last_lines, .. } = launch;
         let state = if state == LaunchState::Queued && job.started_at.is_some() && job.state != JobState::Queued {
             LaunchState::Starting
         } else {
@@ -230,6 +231,7 @@ impl Service {
             expected_start_at: job.facts.expected_start_at.filter(|_| state == LaunchState::Queued),
             ends_at: job.started_at.zip(job.time_limit_seconds).filter(|_| is_going).and_then(after),
             idle_stop_at: used_at.zip(self.current_settings().app_idle_seconds).and_then(after),
+            ended_at: job.ended_at.filter(|_| state.is_over()),
             cluster: job.cluster,
             job: job.id,
             nodes: job.nodes,
@@ -238,6 +240,7 @@ impl Service {
             id,
             app,
             title,
+            values,
             state,
             last_lines,
         })

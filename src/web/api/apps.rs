@@ -66,7 +66,7 @@ async fn get_app_form(
     Path(at): Path<AppPath>,
     Query(on): Query<OnCluster>,
 ) -> Reply<AppForm> {
-    portal.service.app_form(&caller, &at.app, on.cluster.as_deref()).await.map(Json)
+    portal.service.app_form(&caller, &at.app, on.cluster.as_deref(), None).await.map(Json)
 }
 
 /// Check a form's values, and show the script that a batch form builds of them

@@ -44,7 +44,8 @@ struct Form {
 }
 
 async fn form(State(portal): State<Portal>, viewer: Viewer, Path(app): Path<String>) -> Result<Form> {
-    let form = portal.service.app_form(&viewer.caller, &app, viewer.chosen_cluster().as_deref()).await?;
+    let (cluster, like) = (viewer.chosen_cluster(), viewer.has("like").then(|| viewer.parameter("like")));
+    let form = portal.service.app_form(&viewer.caller, &app, cluster.as_deref(), like.as_deref()).await?;
     let mut fields = settle(&form.fields, &form.values, Some(""));
     fields.retain(|it| !matches!(it.field.kind, FieldKind::Hidden | FieldKind::Fixed));
     fields.iter_mut().for_each(|it| it.value.clone_from(&form.values[&it.field.name]));

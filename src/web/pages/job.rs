@@ -257,13 +257,26 @@ impl JobPage {
     }
 
     fn can_clone(&self) -> bool {
-        self.work.is_some() && !self.job.facts.external
+        self.work.is_some() && !self.job.facts.external && self.launch().is_none()
+    }
+
+    fn launch(&self) -> Option<&str> {
+        self.work.as_ref().map(|work| work.spec.launch.as_str()).filter(|id| !id.is_empty())
+    }
+
+    fn shows_output(&self) -> bool {
+        self.work.is_some() && (self.launch().is_none() || self.is_own() || self.job.state.has_ended())
+    }
+
+    fn can_save(&self) -> bool {
+        self.can_clone() || self.is_own() && self.launch().is_none()
     }
 
     /// Where each task is a job of the scheduler's, they are requeued one by one.
     fn can_requeue(&self) -> bool {
         let is_in_parts = self.offers(Feature::Partitions) && self.has_several_tasks();
-        self.job.state.can_requeue() && !self.job.facts.draft && self.may(Action::RequeueJob) && !is_in_parts
+        let is_repeatable = !self.job.facts.draft && !is_in_parts && self.launch().is_none();
+        self.job.state.can_requeue() && self.may(Action::RequeueJob) && is_repeatable
     }
 
     fn can_amend(&self) -> bool {
@@ -277,6 +290,7 @@ impl JobPage {
 
     fn can_rerun_failed(&self) -> bool {
         self.can_amend()
+            && self.launch().is_none()
             && self.job.subtasks.failed > 0
             && matches!(self.job.state, JobState::Running | JobState::Failed)
     }

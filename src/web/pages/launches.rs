@@ -14,9 +14,9 @@ use super::form::Fields;
 use super::show::{Figure, Moment, Tag, seconds_between};
 use super::viewer::Viewer;
 use crate::config::apps_url::AppsUrl;
-use crate::model::Paging;
 use crate::model::app::{App, AppKind};
 use crate::model::launch::{Launch, LaunchState};
+use crate::model::{Paging, shorten};
 use crate::service::{Action, Caller, Error, Result};
 use crate::web::Portal;
 use crate::web::proxy::{Onward, is_loopback};
@@ -25,6 +25,7 @@ use crate::web::request::{Origin, Path, Query};
 /// Of launches, besides those that are not over.
 const LATEST: u32 = 8;
 const WARNING_SECONDS: u64 = 10 * 60;
+const FRESH_SECONDS: u64 = 30 * 60;
 const NO_ADDRESS: &str = "Apps have no address that your browser can reach. An administrator can set web.apps_url. \
     Until then, open the portal at localhost through an SSH tunnel.";
 
@@ -59,12 +60,12 @@ async fn show(State(portal): State<Portal>, viewer: Viewer, apps: AppsUrl, origi
     let catalogue = service.apps(caller).await?;
     let mut going = service.open_launches(caller, &apps).await?;
     let mut over = service.launches(caller, &apps, &Paging::first(going.len() as u32 + LATEST)).await?.items;
+    over.retain(|launch| launch.state.is_over());
+    going.retain(|launch| over.iter().all(|other| other.id != launch.id));
     // One that has just failed stays where its owner was looking.
-    if over.first().is_some_and(|newest| newest.state == LaunchState::Failed) {
-        going.retain(|launch| launch.id != over[0].id);
-        going.insert(0, over.remove(0));
-    }
-    over.retain(|launch| launch.state.is_over() && going.iter().all(|other| other.id != launch.id));
+    let is_fresh = |at| seconds_between(at, Timestamp::now()) <= FRESH_SECONDS;
+    going.extend(over.extract_if(.., |it| it.state == LaunchState::Failed && it.ended_at.is_none_or(is_fresh)));
+    going.sort_by_key(|launch| std::cmp::Reverse(launch.launched_at));
     let (interactive, batch) = catalogue.items.into_iter().partition(|app| app.kind == AppKind::Interactive);
     let problems = local_host(&portal, &origin).err().map(|why| why.to_string()).into_iter().chain(catalogue.problems);
     let shelves = [("Interactive apps", interactive), ("Job forms", batch)];
@@ -124,6 +125,15 @@ async fn dismiss(State(portal): State<Portal>, caller: Caller, Path(id): Path<St
 
 fn left(until: &Timestamp) -> String {
     seconds_between(Timestamp::now(), *until).duration()
+}
+
+/// What tells it from others of its app. The card has its cores and its time already.
+fn choices(launch: &Launch) -> String {
+    let telling = launch.values.iter().filter(|(name, _)| !["cores", "time_limit"].contains(&name.as_str()));
+    let told = telling.filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+        format!("{}: {}", name.trim_start_matches("software.").replace('_', " "), shorten(value, 60))
+    });
+    shorten(&Vec::from_iter(told).join(" · "), 160)
 }
 
 fn warning(launch: &Launch) -> Option<String> {

@@ -105,15 +105,20 @@ async fn import(portal: State<Portal>, viewer: Viewer, Query(start): Query<Start
     // The form has no fields for what the cluster cannot do, and would drop it unseen.
     check_features(&spec, &cluster.name, &cluster.features)?;
     spec.tasks.resize_with(spec.tasks.len().max(1), TaskSpec::default);
-    Ok(NewJob { warnings, ..filled_with(&portal, viewer, &cluster.name, spec).await? })
+    let mut form = filled_with(&portal, viewer, &cluster.name, spec).await?;
+    form.warnings.extend(warnings);
+    Ok(form)
 }
 
 async fn filled_with(portal: &Portal, viewer: Viewer, cluster: &str, spec: JobSpec) -> Result<NewJob> {
     let (service, caller) = (&portal.service, &viewer.caller);
+    spec.check_repeatable()?;
     let settings = service.settings(caller)?;
     let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
     let offered = service.job_choices(caller, cluster).await?;
     let mut priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
+    let too_high = spec.priority.filter(|asked| *asked > highest);
+    let lowered = too_high.map(|asked| format!("Its priority is lowered from {asked} to {highest}, your highest."));
     // A template may have a default of its own.
     if spec.priority.is_none() && !offered.templates.is_empty() {
         priorities.iter_mut().for_each(|it| it.chosen = false);
@@ -132,7 +137,7 @@ async fn filled_with(portal: &Portal, viewer: Viewer, cluster: &str, spec: JobSp
         priorities,
         groups,
         sends_mail: service.sends_mail(),
-        warnings: Vec::new(),
+        warnings: lowered.into_iter().collect(),
     })
 }
 

@@ -73,6 +73,9 @@ async fn check_and_publish_name_each_mistake_and_change_nothing() {
     write_folder(&portal.sandbox, "again", &[("script.sh", "#SBATCH --time=soon\nif true; then\n")]);
     let checked = portal.cli(&["app", "check", "again"]).await.stdout;
     assert!(checked.contains("--time: \"soon\"") && checked.contains("syntax error"), "{checked}");
+    let in_branch = "{{# why #}}\n{% if verbose %}\necho {{ input }} )\n{% endif %}\ntrue\n";
+    write_folder(&portal.sandbox, "again", &[("script.sh", in_branch)]);
+    assert_contains(&portal.cli(&["app", "check", "again"]).await.stdout, "script.sh, line 3: Bash says: syntax error");
 }
 
 #[tokio::test]

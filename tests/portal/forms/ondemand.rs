@@ -173,6 +173,9 @@ async fn check_names_the_line_of_an_error_and_all_that_has_no_effect() {
     ] {
         assert_contains(&warnings, &format!("warning: {expected}"));
     }
+    write_folder(&sandbox, "sys/bc_lab", &[("template/before.sh.erb", "<%- a = 1 -%>\ntrue\nport=<%= a %> )\n")]);
+    assert_contains(&check().await.stdout, "template/before.sh.erb, line 3: Bash says: syntax error");
+    std::fs::remove_file(sandbox.path("sys/bc_lab/template/before.sh.erb")).unwrap();
     for (file, text, expected) in [
         ("view.html.erb", "a\n<% if host %>", "view.html.erb, line "),
         (

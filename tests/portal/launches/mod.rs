@@ -39,9 +39,18 @@ async fn a_launch_waits_with_a_reason_starts_answers_and_is_stopped_without_a_tr
     let seen = app.get("/seen").await.ok();
     let variable = |name: &str| seen["env"][format!("NODEHOUSE_APP_{name}")].as_str().unwrap().to_owned();
     assert_contains(&user.delete(&launch.path("")).await.expect(409), "Stop it first");
+    assert_contains(&portal.admin.get(&launch.job.path("/output")).await.expect(403), "only its owner");
+    assert_contains(
+        &portal.admin.get(&format!("/clusters/default/jobs/{}", launch.job.id)).await.expect(200),
+        "It serves",
+    );
 
     launch.stop().await;
     assert_eq!(reason(&launch.wait_for("ended").await), "You stopped it.");
+    portal.admin.get(&launch.job.path("/output")).await.expect(200);
+    for repeat in ["/clone", "/requeue"] {
+        assert_contains(&user.post(&launch.job.path(repeat), json!({})).await.expect(422), "Launch the app again");
+    }
     assert_contains(&app.get("/").await.expect(409), "You stopped it.");
     assert!(["TMP", "DIR"].iter().all(|name| !std::fs::exists(variable(name)).unwrap()));
     let audit = portal.admin.get("/api/v1/audit").await.text;
