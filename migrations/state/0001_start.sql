@@ -1,6 +1,7 @@
 -- Written for PostgreSQL; the store respells BIGSERIAL and BYTEA for SQLite.
 -- Times are milliseconds since 1970, flags are 0 or 1, and lists of words are joined by commas.
 -- A line that begins with the name of a database is run on that one only.
+-- A backup holds each table that has a line CREATE TABLE, in this order.
 
 CREATE TABLE head (
     epoch BIGINT NOT NULL,
@@ -254,6 +255,7 @@ CREATE INDEX jobs_by_project ON jobs (project, key);
 CREATE INDEX jobs_by_name ON jobs (search_text, key);
 CREATE INDEX jobs_by_owner_name ON jobs (lower_owner, key);
 CREATE INDEX jobs_by_priority ON jobs (priority, key);
+CREATE INDEX jobs_by_end ON jobs (ended_at) WHERE ended_at IS NOT NULL;
 -- PostgreSQL: CREATE EXTENSION IF NOT EXISTS pg_trgm;
 -- PostgreSQL: CREATE INDEX job_text ON jobs USING gin (search_text gin_trgm_ops) WITH (gin_pending_list_limit = 256);
 -- SQLite: CREATE VIRTUAL TABLE job_text USING fts5

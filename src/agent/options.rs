@@ -87,12 +87,7 @@ impl Options {
         if config.cores == Some(0) || config.memory_mb == Some(0) {
             bail!("an agent must offer at least one core and some memory");
         }
-        let is_address = |head: &str| {
-            !head.contains('/') && head.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-        };
-        if let Some(head) = config.heads.iter().find(|head| !is_address(head)) {
-            bail!("\"{head}\" is not a head's address: write it as HOST:PORT, with the port for agents");
-        }
+        config.check_heads()?;
         Ok(config)
     }
 }

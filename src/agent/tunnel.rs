@@ -25,7 +25,7 @@ use crate::model::os_text;
 
 /// For a connection, and for both proofs.
 const PATIENCE: Duration = Duration::from_secs(10);
-const BUFFER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 /// Further ones wait in the kernel's queue.
 const MAX_RELAYED: usize = 480;
 

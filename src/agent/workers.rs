@@ -21,7 +21,7 @@ use crate::link::{frame, secret};
 const GREETING_PATIENCE: Duration = Duration::from_secs(20);
 /// For the head to read an answer and hang up.
 const PARTING_PATIENCE: Duration = Duration::from_secs(5);
-const BUFFER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Workers {
     folder: PathBuf,

@@ -1,4 +1,4 @@
-//! `serve` and `admin-link`, and what `up` shares with them.
+//! `serve`, `admin-link` and `admin-token`, and what `up` shares with them.
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, ToSocketAddrs};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
@@ -13,7 +14,8 @@ use tokio_rustls::TlsAcceptor;
 use super::up::Folder;
 use crate::config::head::{HeadConfig, WebConfig};
 use crate::service::{self, Service};
-use crate::web::server::{self, Listener};
+use crate::store::lease::Lease;
+use crate::web::server::Listener;
 use crate::{agent, web};
 
 const SYSTEM_CONFIG: &str = "/etc/nodehouse/head.toml";
@@ -43,7 +45,7 @@ pub struct ServeOptions {
 }
 
 impl LinkOptions {
-    fn file(&self) -> Option<&Path> {
+    pub fn file(&self) -> Option<&Path> {
         // The machine's own settings are not those of an `up`.
         let is_of_up = self.data.as_ref().is_some_and(|data| Folder::at(data).is_ok_and(|it| it.access().is_some()));
         self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|file| file.exists() && !is_of_up))
@@ -52,6 +54,15 @@ impl LinkOptions {
     pub fn settings(&self) -> Result<HeadConfig> {
         let config = self.file().map(HeadConfig::load).transpose()?.unwrap_or_default();
         Ok(HeadConfig { data_dir: self.data.clone().unwrap_or(config.data_dir), ..config })
+    }
+
+    /// Where nothing names a store and the system has none, it is that of the latest `up`.
+    pub fn settings_of_a_store(&self) -> Result<HeadConfig> {
+        let mut config = self.settings()?;
+        if self.file().is_none() && self.data.is_none() && !config.data_dir.exists() {
+            config.data_dir = Folder::latest().map_or(config.data_dir, |folder| folder.path().into());
+        }
+        Ok(config)
     }
 }
 
@@ -72,8 +83,24 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     );
     let config = options.place.settings()?;
     let tls = site_tls(&config.web)?;
-    let socket = bind_web(options.listen.or(config.web.listen)).await?;
-    let agents = patiently(async || service::bind_agent_listener(config.agents.listen).await).await?;
+    let bind = async || {
+        let socket = bind_web(options.listen.or(config.web.listen)).await?;
+        anyhow::Ok((socket, patiently(async || service::bind_agent_listener(config.agents.listen).await).await?))
+    };
+    let (mut listeners, mut keeping) = (bind().await?, None);
+    if let Some(url) = &config.database.url {
+        let mut lease = Lease::open(url).await?;
+        if !lease.try_take().await {
+            // A refused connection is what sends agents, proxies and browsers on to the other head.
+            drop(listeners);
+            tracing::info!("standing by; the active head is on {}", lease.holder);
+            lease.wait().await;
+            tracing::info!("taking over from the head on {}", lease.holder);
+            listeners = bind().await?;
+        }
+        keeping = Some(tokio::spawn(lease.keep()));
+    }
+    let (socket, agents) = listeners;
     let (address, agent_address) = (socket.local_addr()?, agents.local_addr()?);
     if tls.is_none() && !address.ip().is_loopback() && config.web.trusted_proxies.is_empty() {
         tracing::warn!("passwords will cross the network unencrypted; set web.tls_cert_file, or use a proxy");
@@ -84,21 +111,26 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     web::start(service.clone(), &config.web, Listener { socket, tls })?;
     tracing::info!("serving {url} on {address}, and agents on {agent_address}");
     tracing::info!("`nodehouse admin-link` prints a link that signs the administrator in");
-    stop.await?;
+    tokio::select! {
+        stopped = stop => stopped?,
+        Some(lost) = OptionFuture::from(keeping) => return Err(lost?),
+    }
     tracing::info!("stopping; running jobs go on, and are taken up again at the next start");
     Ok(())
 }
 
 pub async fn admin_link(options: LinkOptions) -> Result<()> {
-    let mut config = options.settings()?;
-    if options.file().is_none() && options.data.is_none() && !config.data_dir.exists() {
-        config.data_dir = Folder::latest().map_or(config.data_dir, |folder| folder.path().into());
-    }
+    let config = options.settings_of_a_store()?;
     let secret = service::admin_link(&config).await?;
     let WebConfig { public_url, listen, tls_cert_file, .. } = config.web;
     let url = public_url.or_else(|| Some(Folder::at(&config.data_dir).ok()?.access()?.url));
     let url = url.unwrap_or_else(|| local_url(listen.unwrap_or(DEFAULT_ADDRESS), tls_cert_file.is_some()));
     println!("{}", link(&url, &secret));
+    Ok(())
+}
+
+pub async fn admin_token(options: LinkOptions) -> Result<()> {
+    println!("{}", service::admin_token(&options.settings_of_a_store()?).await?);
     Ok(())
 }
 
@@ -128,7 +160,7 @@ pub fn local_url(listener: SocketAddr, tls: bool) -> String {
 
 pub fn site_tls(web: &WebConfig) -> Result<Option<TlsAcceptor>> {
     let files = web.tls_cert_file.as_ref().zip(web.tls_key_file.as_ref());
-    files.map(|(certificate, key)| server::tls_from_files(certificate, key)).transpose()
+    files.map(|(certificate, key)| web::tls::from_files(certificate, key)).transpose()
 }
 
 pub async fn bind_web(address: Option<SocketAddr>) -> Result<TcpListener> {

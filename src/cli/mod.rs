@@ -1,7 +1,9 @@
 //! The commands. Nothing here starts a thread or a runtime before it knows which command runs:
 //! the launcher must be alone in its process, and agents, keepers and workers must stay small.
 
+mod backup;
 mod clients;
+mod config;
 mod directory;
 mod head;
 mod links;
@@ -30,6 +32,15 @@ enum Command {
     Agent(agent::Options),
     /// Print a link that signs the administrator in once; run it on the head
     AdminLink(head::LinkOptions),
+    /// Print an API token of the administrator that is good for an hour; run it on the head
+    AdminToken(head::LinkOptions),
+    /// Write all that the head has stored to one file, also while it runs; run it on the head
+    Backup(backup::Options),
+    /// Fill a new data folder or database from a backup; run it on the head
+    Restore(backup::Options),
+    /// Check the settings of a head or an agent
+    #[command(subcommand)]
+    Config(config::Command),
     /// Check the head's settings for its directory; run it on the head
     #[command(subcommand)]
     Directory(directory::Command),
@@ -66,6 +77,10 @@ pub fn main() -> ExitCode {
         Command::Serve(options) => logged(|| head::run(head::serve(options))),
         Command::Agent(options) => logged(|| agent::run(options)),
         Command::AdminLink(options) => head::run(head::admin_link(options)),
+        Command::AdminToken(options) => head::run(head::admin_token(options)),
+        Command::Backup(options) => head::run(backup::backup(options)),
+        Command::Restore(options) => head::run(backup::restore(options)),
+        Command::Config(command) => head::run(config::run(command)),
         Command::Directory(command) => head::run(directory::run(command)),
         Command::Simulate(options) => simulate::run(options),
         Command::Links { dir } => links::make(&dir),

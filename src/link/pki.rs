@@ -25,7 +25,10 @@ pub const AGENT_DAYS: u32 = 365;
 const AUTHORITY_DAYS: u32 = 30 * 365;
 
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    // As browsers do. The cipher is a fifth of the work of a download, and AES-256 takes longer.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 fn client_builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {

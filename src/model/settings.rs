@@ -28,8 +28,12 @@ pub struct Settings {
     pub users_see_all_jobs: bool,
     /// Room for output that jobs do not write to files. The oldest goes first.
     pub kept_output_mb: u64,
-    /// Room in the log. The oldest lines go first; audit records take no room, and stay.
+    /// Room in the log. The oldest lines go first; audit records take no room.
     pub kept_log_lines: u64,
+    /// A job is deleted this long after its end. Reports keep its figures. Null keeps jobs for good.
+    pub kept_job_seconds: Option<u64>,
+    /// Null keeps audit records for good.
+    pub kept_audit_seconds: Option<u64>,
     /// Who is told of incidents by mail.
     pub alert_mail: Vec<String>,
     /// A disk that is this full raises an alert.
@@ -77,6 +81,8 @@ impl Default for Settings {
             users_see_all_jobs: true,
             kept_output_mb: 4096,
             kept_log_lines: 2_000_000,
+            kept_job_seconds: Some(400 * 86400),
+            kept_audit_seconds: Some(800 * 86400),
             alert_mail: Vec::new(),
             full_disk_percent: 90,
             stuck_queue_seconds: 900,
@@ -113,6 +119,8 @@ impl Settings {
         within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
         within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
         within("kept_log_lines", Some(self.kept_log_lines), 1000, 100_000_000, units::grouped)?;
+        within("kept_job_seconds", self.kept_job_seconds, 7 * 86400, 30 * YEAR, time)?;
+        within("kept_audit_seconds", self.kept_audit_seconds, 30 * 86400, 30 * YEAR, time)?;
         within("full_disk_percent", Some(self.full_disk_percent.into()), 10, 100, units::grouped)?;
         within("stuck_queue_seconds", Some(self.stuck_queue_seconds), 1, YEAR, time)?;
         within("check_interval_seconds", self.check_interval_seconds, 10, YEAR, time)?;

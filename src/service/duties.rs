@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Service, alerts, diagnostics, log};
+use crate::model::settings::Settings;
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// Until then, an agent that brings an expired token is told that it expired.
@@ -16,6 +17,7 @@ pub async fn run(service: Arc<Service>) {
     tokio::spawn(log::gather(service.clone()));
     tokio::spawn(log::gather_from_agents(service.clone()));
     tokio::spawn(log::trim(service.clone()));
+    tokio::spawn(forget_the_old(service.clone()));
     tokio::spawn(alerts::watch(service.clone()));
     tokio::spawn(alerts::deliver(service.clone()));
     tokio::spawn(diagnostics::check_on_timer(service.clone()));
@@ -25,6 +27,20 @@ pub async fn run(service: Arc<Service>) {
         tokio::time::sleep(PERIOD).await;
         if let Err(error) = tidy(&service).await {
             tracing::warn!("housekeeping failed: {error:#}");
+        }
+    }
+}
+
+async fn forget_the_old(service: Arc<Service>) {
+    let mut settings = service.settings.subscribe();
+    loop {
+        _ = tokio::time::timeout(PERIOD, settings.changed()).await;
+        let Settings { kept_job_seconds, kept_audit_seconds, .. } = service.current_settings();
+        let ago =
+            |kept: Option<u64>| kept.map_or(Timestamp::UNIX_EPOCH, |it| Timestamp::now() - Duration::from_secs(it));
+        let jobs = service.store.forget_jobs(ago(kept_job_seconds)).await;
+        if let Err(error) = jobs.and(service.store.forget_audit(ago(kept_audit_seconds)).await) {
+            tracing::warn!("cannot delete old jobs and audit records: {error:#}");
         }
     }
 }

@@ -23,6 +23,7 @@ pub mod overview;
 pub mod people;
 mod permit;
 mod reports;
+mod restored;
 mod rules;
 mod scripts;
 mod settings;
@@ -42,7 +43,7 @@ use std::sync::Arc;
 use tokio::sync::{broadcast, watch};
 
 pub use self::permit::{Action, Caller};
-pub use self::start::{admin_link, bind_agent_listener};
+pub use self::start::{admin_link, admin_token, bind_agent_listener, check_has_store, check_settings};
 use crate::backend::{self, Backend};
 use crate::hub::Hub;
 pub use crate::hub::{JoinFailure, LocalCall};

@@ -28,8 +28,12 @@ fn is_over(notice: &Notice) -> bool {
     notice.until.is_some_and(|until| until <= Timestamp::now())
 }
 
+pub(super) fn pause_name(cluster: &str) -> String {
+    format!("pause/{cluster}")
+}
+
 pub(super) async fn stored_pause(store: &Store, cluster: &str) -> anyhow::Result<Option<Pause>> {
-    Ok(store.site_value(&format!("pause/{cluster}")).await?.flatten())
+    Ok(store.site_value(&pause_name(cluster)).await?.flatten())
 }
 
 impl Cluster {
@@ -109,10 +113,13 @@ impl Service {
             }
         }
         let _turn = self.alerts.pausing.lock().await;
+        if pause.as_ref().is_none_or(|it| !it.starts) {
+            self.check_heard_since_restore(cluster).await?;
+        }
         cluster.backend.pause(pause.clone()).await?;
         let done = pause.as_ref().map_or_else(|| format!("Resumed {}", cluster.name), |it| it.sentence(&cluster.name));
         let mut write = self.store.write().await?;
-        write.set_site_value(&format!("pause/{}", cluster.name), &pause).await?;
+        write.set_site_value(&pause_name(&cluster.name), &pause).await?;
         write.commit_with(permit.audit(done)).await?;
         cluster.obey(pause);
         self.store.announce(Topic::Clusters);

@@ -13,6 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::rules::{Filter, Keeping, watch_budgets};
+use super::tokens::TOKEN_PREFIX;
 use super::{Action, Caller, Cluster, Service, duties, settings};
 use crate::backend::Backend;
 use crate::backend::builtin::Builtin;
@@ -26,9 +27,11 @@ use crate::link::secret;
 use crate::model::cluster::ClusterKind;
 use crate::model::person::{CredentialKind, Door, FIRST_ADMIN, Person, Role, Source, complete_roles};
 use crate::store::Store;
+use crate::store::credentials::SHORT_TOKEN;
 use crate::store::samples::Tiers;
 
 const LINK_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Bound before the head starts, so that a port in use leaves a running head undisturbed.
 pub async fn bind_agent_listener(address: Option<SocketAddr>) -> Result<TcpListener> {
@@ -52,7 +55,7 @@ impl Service {
         let filter = config.submission_filter.as_ref().map(Filter::new).transpose()?;
         let lock = lock_folder(&config.data_dir).await?;
         let store = Arc::new(Store::open(config.database.url.as_deref(), &config.data_dir).await?.take_epoch().await?);
-        first_admin(&store).await?;
+        super::restored::pause_starts(&store, config, &first_admin(&store).await?).await?;
         let settings = watch::Sender::new(settings::load(&store).await?);
         let mut hub = Hub::new(store.clone(), authority(&store).await?, config.agents.unreachable_after.unsigned_abs());
         let events: Vec<_> = config.clusters.iter().map(|cluster| hub.events_of(&cluster.name)).collect();
@@ -130,13 +133,41 @@ impl Service {
 
 /// Like [`Service::admin_link`], from another process. The head may be running or not.
 pub async fn admin_link(config: &HeadConfig) -> Result<String> {
+    check_has_store(config)?;
+    issue_link(&Store::open(config.database.url.as_deref(), &config.data_dir).await?).await
+}
+
+/// An API token of the first administrator, for a script on the head's machine.
+pub async fn admin_token(config: &HeadConfig) -> Result<String> {
+    check_has_store(config)?;
+    let store = Store::open(config.database.url.as_deref(), &config.data_dir).await?;
+    let (admin, secret) = (first_admin(&store).await?, format!("{TOKEN_PREFIX}{}", secret::generate()));
+    let (mut write, end) = (store.write().await?, Some(Timestamp::now() + TOKEN_LIFE));
+    write.add_credential(CredentialKind::Token, admin.person.key, SHORT_TOKEN, &secret, end).await?;
+    write.commit_with(admin.permit(Action::ManageTokens)?.audit("Created a token for an hour")).await?;
+    Ok(secret)
+}
+
+/// Each part of the settings that a head would try as it starts, and whether that works. It asks no server.
+pub fn check_settings(config: &HeadConfig) -> Vec<(&'static str, Result<()>)> {
+    let url = config.web.public_url.as_deref().unwrap_or_default();
+    let parts = [
+        config.directory.as_ref().map(|it| ("directory", Directory::new(it, &config.roles).map(drop))),
+        config.oidc.as_ref().map(|it| ("oidc", Provider::new(it, &config.roles, url).map(drop))),
+        config.mail.as_ref().map(|it| ("mail", super::mail::Mailer::new(it).map(drop))),
+        config.submission_filter.as_ref().map(|it| ("submission_filter", Filter::new(it).map(drop))),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+pub fn check_has_store(config: &HeadConfig) -> Result<()> {
     let is_there = config.database.url.is_some() || config.data_dir.join("state.sqlite").try_exists().unwrap_or(true);
     ensure!(
         is_there,
         "no head has run in {} yet; start it first, or name its folder or its settings",
         config.data_dir.display()
     );
-    issue_link(&Store::open(config.database.url.as_deref(), &config.data_dir).await?).await
+    Ok(())
 }
 
 async fn issue_link(store: &Store) -> Result<String> {

@@ -11,6 +11,9 @@ use crate::link::secret;
 use crate::model::person::{CredentialKind, Person, Token};
 use crate::model::{Page, Paging, PersonKey};
 
+/// The name of tokens that are not worth listing once they have expired.
+pub const SHORT_TOKEN: &str = "nodehouse admin-token";
+
 const CREDENTIALS: &str = "SELECT p.*, c.key AS credential, c.name AS label, c.created_at AS issued_at, c.used_at,
     c.expires_at FROM credentials c JOIN people p ON p.key = c.person_key WHERE";
 
@@ -87,8 +90,8 @@ impl Write<'_> {
     }
 
     pub async fn remove_expired_steps(&mut self) -> Result<()> {
-        let statement = "DELETE FROM credentials WHERE kind IN (?, ?) AND expires_at < ?";
-        sql!(statement, CredentialKind::Challenge, CredentialKind::Reset, Timestamp::now())
+        let statement = "DELETE FROM credentials WHERE (kind IN (?, ?) OR name = ?) AND expires_at < ?";
+        sql!(statement, CredentialKind::Challenge, CredentialKind::Reset, SHORT_TOKEN, Timestamp::now())
             .run(&mut self.tx)
             .await
             .map(drop)

@@ -144,23 +144,31 @@ impl Store {
         sql!("AND log.message GLOB ?", format!("*{}*", term.chars().map(either_case).collect::<String>()))
     }
 
-    /// Drops the oldest lines beyond `room`. Audit records take none of it, and stay.
+    /// Drops the oldest lines beyond `room`. Audit records take none of it.
     pub async fn trim_log(&self, room: u64) -> Result<()> {
         let edge = sql!("SELECT key FROM log WHERE source <> 'audit' ORDER BY key DESC LIMIT 1 OFFSET ?", room);
         let Some(edge) = edge.first(&self.bulk.readers, |row| row.get::<i64>("key")).await? else { return Ok(()) };
         for source in LogSource::ALL.iter().filter(|source| **source != LogSource::Audit) {
-            let oldest = "DELETE FROM log WHERE key IN
-                (SELECT key FROM log WHERE source = ? AND key <= ? ORDER BY key LIMIT ?)";
-            loop {
-                let mut tx = self.bulk.begin().await?;
-                let dropped = sql!(oldest, source, edge, STEP).run(&mut tx).await?;
-                tx.commit().await?;
-                if dropped < STEP.into() {
-                    break;
-                }
-            }
+            self.drop_lines(*source, edge).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn trim_logged_audit(&self, before: Timestamp) -> Result<()> {
+        self.drop_lines(LogSource::Audit, first_key_at(before) - 1).await
+    }
+
+    async fn drop_lines(&self, source: LogSource, through: i64) -> Result<()> {
+        let oldest =
+            "DELETE FROM log WHERE key IN (SELECT key FROM log WHERE source = ? AND key <= ? ORDER BY key LIMIT ?)";
+        loop {
+            let mut tx = self.bulk.begin().await?;
+            let dropped = sql!(oldest, source, through, STEP).run(&mut tx).await?;
+            tx.commit().await?;
+            if dropped < STEP.into() {
+                return Ok(());
+            }
+        }
     }
 }
 

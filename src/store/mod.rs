@@ -6,6 +6,7 @@
 mod apps;
 mod attempts;
 mod audit;
+pub mod backup;
 pub mod changes;
 pub mod charges;
 pub mod credentials;
@@ -16,6 +17,7 @@ mod findings;
 pub mod incidents;
 pub mod jobs;
 pub mod launches;
+pub mod lease;
 pub mod log;
 pub mod node_groups;
 mod node_templates;
@@ -25,6 +27,7 @@ pub mod output;
 mod paging;
 pub mod people;
 pub mod reports;
+mod retention;
 mod rules;
 pub mod samples;
 mod shells;
@@ -37,7 +40,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
-use sqlx::{Any, AnyPool, Transaction};
+use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
@@ -183,7 +186,20 @@ impl Write<'_> {
     }
 
     pub async fn set_site_value(&mut self, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
-        let statement = "INSERT INTO site VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET json = excluded.json";
-        sql!(statement, name, json(value)).run(&mut self.tx).await.map(drop)
+        set_site_value(&mut self.tx, name, value).await
     }
+}
+
+async fn set_site_value(connection: &mut AnyConnection, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+    let statement = "INSERT INTO site VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET json = excluded.json";
+    sql!(statement, name, json(value)).run(connection).await.map(drop)
+}
+
+/// Whether a head could open it. This neither makes nor migrates one.
+pub async fn check(url: Option<&str>, folder: &Path) -> Result<()> {
+    if url.is_some() || database::STATE.file(folder).exists() {
+        let state = Database::reach(url, folder, &database::STATE).await?;
+        database::STATE.stored_format(&mut *state.readers.acquire().await?, state.is_sqlite).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Statements that run on both databases, and the columns that they read and write.
 
 use anyhow::{Context, Result};
+use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::any::{AnyArguments, AnyRow};
@@ -85,6 +86,10 @@ impl Sql {
     /// The column `it` of a statement that gives one row.
     pub async fn single<'e, T: FromRow>(self, from: impl Executor<'e, Database = Any>) -> Result<T> {
         self.first(from, |row| row.get("it")).await?.context("a statement gave no row")
+    }
+
+    pub fn stream(self, connection: &mut AnyConnection) -> impl Stream<Item = sqlx::Result<Row>> {
+        self.query().fetch(connection).map_ok(Row)
     }
 
     pub async fn rows<'e>(self, from: impl Executor<'e, Database = Any>) -> Result<Vec<Row>> {

@@ -13,6 +13,7 @@ mod prometheus;
 mod proxy;
 pub mod request;
 pub mod server;
+pub mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -2,25 +2,19 @@
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
-
-use crate::link::pki;
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -117,24 +111,4 @@ where
             }
         }
     }
-}
-
-pub fn tls(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor> {
-    let builder = rustls::ServerConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config).into())
-}
-
-pub fn tls_from_files(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor> {
-    let cert_name = format!("{} (web.tls_cert_file)", cert_file.display());
-    let key_name = format!("{} (web.tls_key_file)", key_file.display());
-    let read = |file, name| std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"));
-    let (chain, key) = (read(cert_file, &cert_name)?, read(key_file, &key_name)?);
-    let [chain, key] = [&chain, &key].map(|text| text.trim_start_matches('\u{feff}').as_bytes());
-    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().context(cert_name.clone())?;
-    ensure!(!chain.is_empty(), "{cert_name} holds no certificate in PEM");
-    let key = PrivateKeyDer::from_pem_slice(key).ok();
-    let key = key.with_context(|| format!("{key_name} holds no private key in PEM, or only an encrypted one"))?;
-    tls(chain, key).with_context(|| format!("{key_name} is not a usable key for {cert_name}"))
 }

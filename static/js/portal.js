@@ -36,7 +36,7 @@ on('click', '[data-copies]', async (button) => {
 });
 
 on('keydown', 'body', (_, event) => {
-  const search = document.querySelector('input[type=search]');
+  const search = document.querySelector('input[type=search]') ?? document.querySelector('.find input');
   const isTyping = event.target instanceof HTMLElement && (event.target.isContentEditable || event.target.matches('input, textarea, select'));
   if (event.key !== '/' || isTyping || !(search instanceof HTMLElement)) return;
   event.preventDefault();

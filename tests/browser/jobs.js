@@ -136,8 +136,18 @@ await browse(async (_, open) => {
   await names('long-0,long-b');
 
   await page.goto('/');
-  await page.getByLabel('Find a job or node').fill(String(waiting + 1));
-  await page.keyboard.press('Enter');
+  const find = async (text) => {
+    await page.getByLabel('Find anything').fill(text);
+    await page.keyboard.press('Enter');
+  };
+  await find('no such thing');
+  await see(page, 'Nothing matches');
+  await find('O');
+  await see(page.locator('#found-pages'), 'New job');
+  await see(page.locator('#found-nodes'), 'node1');
+  await see(page.locator('#found-jobs'), 'long-a');
+  await check(page, 'find');
+  await find(String(waiting + 1));
   await see(state, 'Running');
   await press(page, 'Cancel…');
   await press(page, 'Go back');

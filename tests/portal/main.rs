@@ -27,6 +27,8 @@ mod on_node;
 mod pages;
 mod people;
 mod policy;
+#[cfg(feature = "lab")]
+mod production;
 mod queue;
 mod readings;
 mod roles;

@@ -81,8 +81,8 @@ impl Machine {
 
 /// `flavour` is how Debian tells the programs of the two apart.
 async fn all_reduce_across_two_nodes(flavour: &str) {
-    if !Command::new("unshare").args(["--net", "--mount", "true"]).status().unwrap().success() {
-        return not_checked("MPI across nodes, because root cannot make namespaces on this machine");
+    if !can_make_namespaces("MPI across nodes") {
+        return;
     }
     let portal = Portal::serve().start().await;
     let [one, two] = [Machine::start(&portal, "cn01").await, Machine::start(&portal, "cn02").await];

@@ -105,6 +105,8 @@ pub struct Cluster {
     pub forecast_jobs: Vec<JobKey>,
     pub has_forecast_aged: bool,
     pub last_job_id: i64,
+    /// Allocations up to this key are from a backup, and may have ended since.
+    pub restored_through: i64,
     pub templates: Templates,
     pub batch: Batch,
     /// New readings, which are not worth a commit each.
@@ -135,6 +137,7 @@ impl Cluster {
             forecast_jobs: Vec::new(),
             has_forecast_aged: true,
             last_job_id: store.last_job_id(&name).await?,
+            restored_through: store.restored().await?.map_or(0, |it| it.last_key),
             templates: Templates::default(),
             batch: Batch::default(),
             measured: Touched::default(),

@@ -97,6 +97,9 @@ impl Cluster {
             allocation.is_closing |= allocation.boot_id != boot_id;
             if allocation.boot_id != boot_id && !holds.contains(&held) {
                 self.end_allocation(held, &Fate::Lost(format!("{name} restarted.")));
+            } else if held.0 <= self.restored_through && !holds.contains(&held) {
+                let why = format!("Its work on {name} ended after the backup from which the portal was restored.");
+                self.end_allocation(held, &Fate::Lost(why));
             }
         }
         let idle_rule = self.member(key).station.greet();

@@ -20,6 +20,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct Api {
     http: reqwest::Client,
     base: Url,
+    /// Those to choose from, if there are several, and the one that last answered.
+    heads: Vec<Url>,
+    active: std::sync::Mutex<Option<Url>>,
     /// For messages.
     place: String,
     _socket: Option<ShortPath>,
@@ -50,8 +53,11 @@ impl Api {
     }
 
     fn remote(Access { url, token, ca }: Access) -> Result<Self> {
-        let base = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.with_context(|| format!("NODEHOUSE_URL is {url:?}; write it like https://hpc.example.org"))?;
+        let parse = |one: &str| Url::parse(one).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let heads = url.split(',').map(parse).collect::<Option<Vec<_>>>();
+        let heads =
+            heads.with_context(|| format!("NODEHOUSE_URL is {url:?}; write it like https://hpc.example.org"))?;
+        let base = heads[0].clone();
         let bearer = format!("Bearer {token}").parse().context("NODEHOUSE_TOKEN does not hold a token")?;
         let mut http = builder().default_headers([(header::AUTHORIZATION, bearer)].into_iter().collect());
         if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
@@ -62,10 +68,10 @@ impl Api {
             let pem = crate::config::read_secret(&file).with_context(unusable)?;
             let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
             http = http.tls_certs_only(authorities.with_context(unusable)?);
-        } else if base.scheme() == "http" {
+        } else if heads.iter().all(|head| head.scheme() == "http") {
             http = http.tls_certs_only([]);
         }
-        Ok(Self { http: http.build()?, base, place: url, _socket: None })
+        Ok(Self { http: http.build()?, base, heads, active: None.into(), place: url, _socket: None })
     }
 
     pub fn through_agent(socket: &Path) -> Result<Self> {
@@ -75,7 +81,14 @@ impl Api {
             format!("found no portal. Set NODEHOUSE_URL and NODEHOUSE_TOKEN. {looked}")
         })?;
         let http = builder().unix_socket(short.path()).no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { http, base: "http://agent".parse()?, place, _socket: Some(short) })
+        Ok(Self {
+            http,
+            base: "http://agent".parse()?,
+            heads: Vec::new(),
+            active: None.into(),
+            place,
+            _socket: Some(short),
+        })
     }
 
     /// `path` is the parts after `/api/v1`, which are escaped here.
@@ -144,7 +157,7 @@ impl Api {
 
     /// A refusal becomes an error with the portal's own words.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| self.explain(error))?;
+        let response = self.to_active_head(request).await.map_err(|error| self.explain(error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -163,7 +176,30 @@ impl Api {
         Err(if may_pass { Away(message).into() } else { anyhow!(message) })
     }
 
+    /// All are asked at once whether they are ready, since one that is frozen takes connections and never answers.
+    async fn to_active_head(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        if self.heads.len() < 2 {
+            return request.send().await;
+        }
+        let ready = async |head: &Url| {
+            let asked = self.http.get(head.join("/healthz").expect("it is an HTTP URL")).timeout(CONNECT_PATIENCE);
+            asked.send().await?.error_for_status().map(|_| head.clone())
+        };
+        let known = self.active.lock().unwrap().clone();
+        let mut url = match known {
+            Some(head) => head,
+            None => futures_util::future::select_ok(self.heads.iter().map(|head| Box::pin(ready(head)))).await?.0,
+        };
+        *self.active.lock().unwrap() = Some(url.clone());
+        let mut request = request.build()?;
+        url.set_path(request.url().path());
+        url.set_query(request.url().query());
+        *request.url_mut() = url;
+        self.http.execute(request).await
+    }
+
     pub fn explain(&self, error: reqwest::Error) -> anyhow::Error {
+        *self.active.lock().unwrap() = None;
         let was_sent = !error.is_connect();
         let cause = anyhow::Error::from(error).root_cause().to_string();
         let place = &self.place;

@@ -23,7 +23,7 @@ use crate::model::units;
 use crate::service::people::PersonChange;
 use crate::service::tokens::NewToken;
 use crate::service::{self, Caller, Service};
-use crate::web::server::{self, Listener};
+use crate::web::server::Listener;
 use crate::{agent, web};
 
 const MAX_NODES: i64 = 256;
@@ -176,7 +176,7 @@ fn own_tls(service: &Service, address: SocketAddr, web: &WebConfig) -> Result<Tl
     let public_url = web.public_url.as_ref().and_then(|url| url.parse::<http::Uri>().ok());
     names.extend(public_url.and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned())));
     let (chain, key) = service.authority().certify_server(&names, CERTIFICATE_DAYS)?;
-    server::tls(chain, key)
+    web::tls::fixed(chain, key)
 }
 
 fn welcome(link: &str, subject: &str, address: SocketAddr, account: &str, access: &Access, folder: &Folder) -> String {

@@ -1,10 +1,9 @@
-//! The dashboard, and its search box.
+//! The dashboard.
 
 use askama::Template;
 use askama_web::WebTemplate;
 use axum::Router;
 use axum::extract::State;
-use axum::response::Redirect;
 use axum::routing::get;
 
 use super::alerts::Bulletin;
@@ -25,7 +24,7 @@ const JOBS_SHOWN: u32 = 8;
 const TROUBLES_SHOWN: u32 = 3;
 
 pub fn routes() -> Router<Portal> {
-    Router::new().route("/", get(show)).route("/find", get(find))
+    Router::new().route("/", get(show))
 }
 
 #[derive(Template, WebTemplate)]
@@ -107,20 +106,4 @@ impl Dashboard {
             .map(|(class, nodes, name, word)| (class, format!("{} {word}", nodes.grouped()), format!("{name}={word}")))
             .collect()
     }
-}
-
-/// Leads to the job or the node that is named, or else to the jobs that match.
-async fn find(State(portal): State<Portal>, viewer: Viewer) -> Redirect {
-    let (service, caller, typed) = (&portal.service, &viewer.caller, viewer.parameter("q"));
-    for cluster in service.cluster_names() {
-        if let Ok(id) = typed.trim().parse()
-            && let Ok(job) = service.job(caller, cluster, id).await
-        {
-            return Redirect::to(&job.url());
-        }
-        if let Ok(node) = service.node(caller, cluster, typed.trim()).await {
-            return Redirect::to(&node.url());
-        }
-    }
-    Redirect::to(&format!("/jobs?q={}", form_urlencoded::byte_serialize(typed.as_bytes()).collect::<String>()))
 }

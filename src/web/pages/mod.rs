@@ -9,6 +9,7 @@ mod dashboard;
 mod diagnostics;
 mod events;
 mod files;
+mod find;
 mod form;
 mod graph;
 mod groups;
@@ -51,6 +52,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(dashboard::routes())
         .merge(events::routes())
         .merge(files::routes())
+        .merge(find::routes())
         .merge(groups::routes())
         .merge(job::routes())
         .merge(job_commands::routes())

@@ -49,6 +49,8 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("users_see_all_jobs", json!(fields.has("users_see_all_jobs"))),
         ("kept_output_mb", json!(required("kept_output_mb", parse_memory)?)),
         ("kept_log_lines", json!(required("kept_log_lines", number)?)),
+        ("kept_job_seconds", json!(fields.optional("kept_job_seconds", parse_duration)?)),
+        ("kept_audit_seconds", json!(fields.optional("kept_audit_seconds", parse_duration)?)),
         ("alert_mail", json!(fields.words("alert_mail"))),
         ("full_disk_percent", json!(required("full_disk_percent", |text| number(text.trim_end_matches([' ', '%'])))?)),
         ("stuck_queue_seconds", json!(required("stuck_queue_seconds", parse_duration)?)),

@@ -19,7 +19,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(url: &str, ca: Option<&[u8]>) -> Self {
+    pub fn new(url: &str, ca: Option<&[u8]>) -> Self {
         Self::built(url, reqwest::Client::builder(), ca)
     }
 

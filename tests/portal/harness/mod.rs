@@ -57,6 +57,15 @@ pub fn not_checked(what: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("NOT CHECKED: {what}\n").as_bytes()).unwrap();
 }
 
+#[cfg(feature = "lab")]
+pub fn can_make_namespaces(needed_for: &str) -> bool {
+    let can = std::process::Command::new("unshare").args(["--net", "--mount", "true"]).status().unwrap().success();
+    if !can {
+        not_checked(&format!("{needed_for}, because root cannot make namespaces on this machine"));
+    }
+    can
+}
+
 /// The OS account that runs the tests.
 pub fn me() -> String {
     nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().expect("this uid has no account").name

@@ -34,7 +34,12 @@ impl Deref for Portal {
 
 impl Setup {
     pub async fn start(self) -> Portal {
-        let mut head = self.sandbox.start("head", self.command());
+        let command = self.command();
+        self.start_with(command).await
+    }
+
+    pub async fn start_with(self, command: Command) -> Portal {
+        let mut head = self.sandbox.start("head", command);
         self.wait_until_ready(&mut head).await;
         let anonymous = self.anonymous();
         let admin_token = match self.up {

@@ -41,6 +41,15 @@ impl Portal {
     }
 }
 
+/// The URL of an empty one on the lab's PostgreSQL.
+#[cfg(feature = "lab")]
+pub async fn new_database() -> String {
+    let server = super::lab("NODEHOUSE_TEST_POSTGRES");
+    let name = format!("portal_{}", jiff::Timestamp::now().as_nanosecond());
+    super::portal::execute(&server, &format!("CREATE DATABASE {name}")).await;
+    format!("{}/{name}", server.rsplit_once('/').unwrap().0)
+}
+
 impl Setup {
     fn new(up: Option<Vec<String>>) -> Self {
         let sandbox = Sandbox::new();
@@ -88,10 +97,7 @@ impl Setup {
     /// A new database on the lab's PostgreSQL, in place of SQLite.
     #[cfg(feature = "lab")]
     pub async fn postgres(self) -> Self {
-        let server = super::lab("NODEHOUSE_TEST_POSTGRES");
-        let name = format!("portal_{}", jiff::Timestamp::now().as_nanosecond());
-        super::portal::execute(&server, &format!("CREATE DATABASE {name}")).await;
-        self.config(&format!("database.url = '{}/{name}'", server.rsplit_once('/').unwrap().0))
+        self.config(&format!("database.url = '{}'", new_database().await))
     }
 
     /// The command that starts the head, for a test that expects it to refuse.
@@ -105,8 +111,9 @@ impl Setup {
     }
 
     /// `nodehouse SUBCOMMAND --config FILE`, as the account of `serve`.
-    pub(super) fn head_command(&self, subcommand: &str) -> Command {
-        let command = self.sandbox.nodehouse(&[subcommand, "--config", "head.toml"]);
+    pub fn head_command(&self, subcommand: &str) -> Command {
+        let mut command = self.sandbox.nodehouse(&Vec::from_iter(subcommand.split(' ')));
+        command.args(["--config", "head.toml"]);
         if is_root() { as_account(command, "nobody") } else { command }
     }
 
