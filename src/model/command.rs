@@ -92,7 +92,7 @@ pub struct Manner {
     pub force: bool,
     /// Nothing more starts, and the job is stopped when its runs have ended.
     pub graceful: bool,
-    /// The runs of a part that are stopped count as failed.
+    /// The runs of a part that are stopped count as failed, and its job fails even if none had begun.
     pub fail: bool,
 }
 

@@ -12,7 +12,7 @@ use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::cluster::Feature;
 use crate::model::job::Job;
 use crate::model::node::NodeState;
-use crate::model::spec::Run;
+use crate::model::spec::{KEPT_APART, Run};
 use crate::model::words;
 
 words! {
@@ -147,7 +147,7 @@ impl Service {
 fn file_of(run: &Run, stream: OutputStream) -> Option<String> {
     let file = if stream == OutputStream::Stderr && !run.stderr.is_empty() { &run.stderr } else { &run.stdout };
     match file.as_str() {
-        "" => None,
+        "" | KEPT_APART => None,
         _ if run.work_dir.is_empty() || file.starts_with('/') || file.starts_with("~/") => Some(file.clone()),
         _ => Some(format!("{}/{file}", run.work_dir.trim_end_matches('/'))),
     }

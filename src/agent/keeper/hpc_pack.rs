@@ -8,7 +8,7 @@ use super::{Job, joined};
 use crate::agent::hardware::Hardware;
 use crate::link::work::{Devices, Grant, Host};
 use crate::model::os_text;
-use crate::model::spec::{Run, TaskSpec};
+use crate::model::spec::{KEPT_APART, Run, TaskSpec};
 
 /// HPC Pack's figure for no time limit.
 const UNLIMITED_SECONDS: u64 = i32::MAX as u64;
@@ -50,7 +50,7 @@ pub fn of_place(hardware: &Hardware, devices: &Devices) -> [(&'static str, Optio
 
 pub fn of_run(run: &Run, subtask: u32, folder: &Path) -> impl Iterator<Item = (&'static str, OsString)> {
     let files = [("CCP_STDIN", &run.stdin), ("CCP_STDOUT", &run.stdout), ("CCP_STDERR", &run.stderr)];
-    let files = files.into_iter().filter(|(_, path)| !path.is_empty());
+    let files = files.into_iter().filter(|(_, path)| !path.is_empty() && *path != KEPT_APART);
     let instance = run.value.map_or(0, |_| subtask).to_string();
     let always = [("CCP_TASKINSTANCEID", instance.into()), ("CCP_WORKDIR", folder.into())];
     files.map(|(name, path)| (name, os_text::decode(path))).chain(always)

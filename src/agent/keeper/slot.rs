@@ -21,7 +21,7 @@ use crate::link::work::{Grant, Host, Record};
 use crate::model::attempt::Outcome;
 use crate::model::exit_codes::ExitCodes;
 use crate::model::sharing::Sharing;
-use crate::model::spec::TaskSpec;
+use crate::model::spec::{KEPT_APART, TaskSpec};
 use crate::model::{GrantKey, shorten};
 
 /// Of a sentence that says why a run could not start.
@@ -192,13 +192,18 @@ impl Slot<'_> {
             let path = (!path.is_empty()).then(|| account.resolve(&folder, path));
             path.map(|path| OutputFile::open(path, shared, node)).transpose()
         };
-        let (out_file, error_file) = (open(&run.stdout, self.sharing.stdout)?, open(&run.stderr, self.sharing.stderr)?);
+        let keeps_errors = run.stderr == KEPT_APART;
+        let out_file = open(&run.stdout, self.sharing.stdout)?;
+        let error_file = if keeps_errors { None } else { open(&run.stderr, self.sharing.stderr)? };
         let no_process = |error: io::Error| format!("No process could be made on {node}: {}.", cause(&error));
-        let (kept, stdout) = match &out_file {
-            Some(file) => (None, file.descriptor().map_err(no_process)?),
-            None => io::pipe().map(|(reader, writer)| (Some(reader), OwnedFd::from(writer))).map_err(no_process)?,
+        let pipe = (out_file.is_none() || keeps_errors).then(io::pipe).transpose().map_err(no_process)?;
+        let (kept, to_portal) = pipe.map(|(reader, writer)| (reader, OwnedFd::from(writer))).unzip();
+        let (stdout, to_portal) = match &out_file {
+            Some(file) => (file.descriptor().map_err(no_process)?, to_portal),
+            None => (to_portal.expect("there is a pipe"), None),
         };
-        let stderr = error_file.as_ref().map_or_else(|| stdout.try_clone(), OutputFile::descriptor);
+        let stderr = error_file.as_ref().map(OutputFile::descriptor).or(to_portal.map(Ok));
+        let stderr = stderr.unwrap_or_else(|| stdout.try_clone());
         let mut stderr = std::fs::File::from(stderr.map_err(no_process)?);
         if let Some(warning) = &self.base.warning {
             let _ = writeln!(stderr, "nodehouse: {warning}");
@@ -221,6 +226,6 @@ impl Slot<'_> {
             _ => program.explain(&error, node),
         })?;
         watch.iter().for_each(|watch| watch.start(child.pid()));
-        Ok(Process { child, kept, error_file: error_file.or(out_file), watch })
+        Ok(Process { child, kept, error_file: error_file.or(out_file).filter(|_| !keeps_errors), watch })
     }
 }

@@ -124,10 +124,14 @@ impl Cluster {
         let job = self.job(key);
         for (task, subtasks) in &selection {
             let task = job.task(*task);
-            has_effect |= task.pending.count_in(subtasks.clone()) > 0;
+            let was_waiting = task.pending.count_in(subtasks.clone()) > 0;
+            has_effect |= was_waiting;
             task.skip(subtasks.clone(), cut.kind == CutKind::Finish);
             if task.progress.counts.queued == 0 && has_effect {
                 task.progress.reason.clear();
+            }
+            if was_waiting && cut.kind == CutKind::Fail {
+                job.memo.first_failure.get_or_insert(format!("A task never ran. {}", cut.why));
             }
         }
         job.needs_review = true;

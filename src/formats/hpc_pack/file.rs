@@ -15,7 +15,7 @@ use super::{job, task};
 use crate::formats::xml::{self, Element};
 use crate::model::cluster::Feature;
 use crate::model::priority::Priority;
-use crate::model::spec::{JobSpec, MAX_TASKS, TaskSpec, Unit};
+use crate::model::spec::{JobSpec, KEPT_APART, MAX_TASKS, TaskSpec, Unit};
 use crate::model::{Invalid, shorten, units};
 
 const NAMESPACE: &str = "http://schemas.microsoft.com/HPCS2008R2/scheduler/";
@@ -108,6 +108,12 @@ impl JobFile {
             let waits = job.tasks.iter().any(|task| task.depends_on.len() + task.depends_on_groups.len() > 0);
             self.warnings
                 .extend(waits.then(|| "On this cluster, a task that fails cancels those that wait for it.".into()));
+        }
+        for task in
+            job.tasks.iter_mut().filter(|it| it.stderr == KEPT_APART && !features.contains(&Feature::KeptOutput))
+        {
+            task.stderr.clear();
+            self.warnings.push(format!("On this cluster, errors go to {} too.", task.stdout));
         }
         if !features.contains(&Feature::Placement) && job.unit == Unit::Core {
             for task in &mut job.tasks {

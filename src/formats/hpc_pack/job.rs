@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::properties::{Edit, Properties, Remarks};
 use super::values::*;
+use crate::model::node::GROUPS_OF_ALL;
 use crate::model::spec::{GroupMatch, JobDependency, JobSpec, Milestone, NodeOrder, Unit};
 use crate::model::typed::{parse_licenses, parse_list};
 use crate::model::{Invalid, shorten};
@@ -49,6 +50,9 @@ pub(super) fn bounds(unit: Unit, size: u32, least: u32, most: u32) -> impl Itera
 pub fn describe(job: &JobSpec) -> Properties {
     let (priority, filter) = (job.priority.unwrap_or_default(), job.node_filter);
     let or = |text: &str, otherwise: &str| if text.is_empty() { otherwise } else { text }.to_owned();
+    let as_spelled = |name: &String| {
+        GROUPS_OF_ALL.iter().find(|it| it.eq_ignore_ascii_case(name)).map_or(name.clone(), |it| it.to_string())
+    };
     let licenses = Vec::from_iter(job.licenses.iter().map(|(name, count)| format!("{name}:{count}")));
     let mut all = Properties::from_iter([
         ("Name", job.name.clone()),
@@ -69,7 +73,7 @@ pub fn describe(job: &JobSpec) -> Properties {
         ("FailOnTaskFailure", write_flag(job.fail_on_task_failure)),
         ("FailDependentTasks", write_flag(!job.run_dependents_anyway)),
         ("Preemptable", write_flag(job.preemptable.unwrap_or(true))),
-        ("NodeGroups", job.node_groups.join(",")),
+        ("NodeGroups", Vec::from_iter(job.node_groups.iter().map(as_spelled)).join(",")),
         ("NodeGroupOp", name_of(GROUP_MATCHES, job.group_match)),
         ("RequestedNodes", write_nodes(&job.nodes)),
         ("ExcludedNodes", write_nodes(&job.excluded_nodes)),
@@ -143,14 +147,17 @@ fn parents(text: &str) -> Result<Vec<JobDependency>, String> {
 }
 
 fn set_units(job: &mut JobSpec, edit: &mut Edit) -> Result<(), Invalid> {
-    edit.set("UnitType", &mut job.unit, |it| choice(UNITS, it))?;
+    if let Some(unit) = edit.changed("UnitType", |it| choice(UNITS, it))? {
+        // The numbers were of the former unit.
+        (job.unit, job.min_units, job.max_units) = (unit, None, None);
+        job.tasks.iter_mut().for_each(|task| (task.min_units, task.max_units) = (None, None));
+        edit.warnings.extend(job.tasks.first().map(|_| format!("Each task that the job has takes one {unit} now.")));
+    }
     let (unit, size) = (job.unit, unit_size(job.unit, job.cores));
     for (end, units) in [("Min", &mut job.min_units), ("Max", &mut job.max_units)] {
-        let is_stated = UNITS.iter().any(|(kind, _)| edit.given.get(&bound_name(end, *kind)).is_some());
-        match edit.given(&format!("AutoCalculate{end}"), flag)?.or(is_stated.then_some(false)) {
+        match edit.given(&format!("AutoCalculate{end}"), flag)? {
             Some(true) => *units = None,
-            Some(false) => *units = stated_units(edit, end, unit, size)?.or(*units).or(Some(1)),
-            None => {}
+            is_automatic => *units = stated_units(edit, end, unit, size)?.or(*units).or(is_automatic.map(|_| 1)),
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use super::job::{bounds, stated_units, unit_size};
 use super::properties::{Edit, Properties, Remarks};
 use super::values::*;
 use crate::model::Invalid;
-use crate::model::spec::{JobSpec, TaskKind, TaskSpec};
+use crate::model::spec::{JobSpec, KEPT_APART, TaskKind, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::typed::parse_list;
 
@@ -44,7 +44,7 @@ pub fn describe(task: &TaskSpec, job: &JobSpec) -> Properties {
         ("WorkDirectory", task.work_dir.clone()),
         ("StdInFilePath", starred(&task.stdin)),
         ("StdOutFilePath", starred(&task.stdout)),
-        ("StdErrFilePath", starred(&task.stderr)),
+        ("StdErrFilePath", if task.stderr == KEPT_APART { String::new() } else { starred(&task.stderr) }),
         ("RuntimeSeconds", write_limit(task.time_limit_seconds)),
         ("IsExclusive", write_flag(task.exclusive)),
         ("IsRerunnable", write_flag(task.rerunnable)),
@@ -130,6 +130,10 @@ fn set_work(task: &mut TaskSpec, edit: &mut Edit) -> Result<(), Invalid> {
             has_signs |= field.contains(['*', '^']);
         }
         task.asterisk = has_value && has_signs;
+        // What is not sent to a file is the task's Output.
+        if task.stderr.is_empty() && !task.stdout.is_empty() {
+            task.stderr = KEPT_APART.into();
+        }
     }
     Ok(())
 }

@@ -86,7 +86,10 @@ fn is_bound(field: &str) -> bool {
 fn is_restrictive(item: &Element) -> bool {
     let part = |name| item.attribute(name).unwrap_or_default().trim().to_lowercase();
     let is_usual = |name| ["", "0", "1", "2147483647", "true", "false"].contains(&&*part(name));
-    !["Default", "MinVal", "MaxVal"].into_iter().all(is_usual) || parse_list(&part("ValueRange")).len() == 1
+    let is_capped = part("MaxVal") == "1" && ["min", "max"].iter().any(|end| part("PropertyName").starts_with(end));
+    is_capped
+        || !["Default", "MinVal", "MaxVal"].into_iter().all(is_usual)
+        || parse_list(&part("ValueRange")).len() == 1
 }
 
 fn pointer(field: &str) -> String {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::check::{check_resources, check_time_limit};
-pub use self::task::{Run, TaskKind, TaskSpec};
+pub use self::task::{KEPT_APART, Run, TaskKind, TaskSpec};
 pub use self::wishes::{GroupMatch, JobDependency, Milestone, NodeFilter, NodeOrder, Notify, Unit};
 use super::Invalid;
 use super::priority::Priority;

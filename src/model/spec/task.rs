@@ -11,6 +11,9 @@ use crate::model::batch::Batch;
 use crate::model::sweep::{self, Sweep};
 use crate::model::{hostlist, shorten, words};
 
+/// As `stderr`: the portal keeps the errors, although the output goes to a file.
+pub const KEPT_APART: &str = "/dev/stderr";
+
 words! {
     #[derive(Default)]
     TaskKind {
@@ -70,7 +73,7 @@ pub struct TaskSpec {
     /// A file for standard output, relative to the working folder; `{job}`, `{task}` and `{value}` are
     /// replaced. Without one, the portal keeps the output.
     pub stdout: String,
-    /// A file for standard error. Without one, it goes where standard output goes.
+    /// A file for standard error. Without one, it goes where standard output goes. With `/dev/stderr`, the portal keeps it.
     pub stderr: String,
     #[schema(value_type = BTreeMap<String, String>)]
     pub env: Environment,

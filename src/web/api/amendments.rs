@@ -42,6 +42,13 @@ struct NewTasks {
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
+struct LastChange {
+    /// Takes the place of its description, unless the job is refused.
+    spec: Option<JobSpec>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
 struct Rerun {
     /// For each unit of the tasks that run again, in place of what they had.
     memory_mb: Option<u64>,
@@ -115,18 +122,28 @@ async fn replace_job_spec(
     Path(at): Path<JobPath>,
     Json(new): Json<JobSpec>,
 ) -> Reply<Accepted> {
-    let replace = |spec: &mut JobSpec| {
-        *spec = JobSpec { base_env: new.base_env.or(spec.base_env.take()), ..new };
+    portal.service.revise_job(&caller, &at.cluster, at.id, Revision::Change, replacing(Some(new))).await.map(Json)
+}
+
+fn replacing(new: Option<JobSpec>) -> impl FnOnce(&mut JobSpec) -> Result<Vec<String>> {
+    |spec| {
+        if let Some(new) = new {
+            *spec = JobSpec { base_env: new.base_env.or(spec.base_env.take()), ..new };
+        }
         Ok(Vec::new())
-    };
-    portal.service.revise_job(&caller, &at.cluster, at.id, Revision::Change, replace).await.map(Json)
+    }
 }
 
 /// Submit a job of your own that is configuring. If it is refused, it stays so
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/submit", tag = "jobs", params(JobPath),
-    responses((status = OK, body = Accepted)))]
-async fn submit_configured_job(portal: State<Portal>, caller: Caller, Path(at): Path<JobPath>) -> Reply<Accepted> {
-    portal.service.submit_configured(&caller, &at.cluster, at.id).await.map(Json)
+    request_body = Option<LastChange>, responses((status = OK, body = Accepted)))]
+async fn submit_configured_job(
+    portal: State<Portal>,
+    caller: Caller,
+    Path(at): Path<JobPath>,
+    Json(LastChange { spec }): Json<LastChange>,
+) -> Reply<Accepted> {
+    portal.service.revise_job(&caller, &at.cluster, at.id, Revision::Submit, replacing(spec)).await.map(Json)
 }
 
 /// Run again only what failed, and what was canceled because of it

@@ -31,6 +31,8 @@ const STATES: &[(Option<JobState>, &str)] = &[
     (None, "Finishing"),
     (None, "Canceling"),
 ];
+const JOB_BITS: &str =
+    "Configuring Submitted Validating ExternalValidation Queued Running Finishing Finished Failed Canceled";
 const SORTS: &[(JobSort, &str)] = &[
     (JobSort::Name, "Name"),
     (JobSort::Owner, "Owner"),
@@ -43,10 +45,12 @@ pub fn state_name(state: JobState) -> String {
     values::name_of(STATES, Some(if state == JobState::Unknown { JobState::Failed } else { state }))
 }
 
-/// The states that go by these names.
-pub fn states(field: &str, names: &str) -> Result<Vec<JobState>, Invalid> {
+/// The states that go by these names, or by the bits of a number. `bits` names each of those, from the lowest.
+pub fn states(field: &str, names: &str, bits: &str) -> Result<Vec<JobState>, Invalid> {
+    let of_bits =
+        |set: u32| Vec::from_iter(bits.split(' ').zip(0..).filter(|it| set >> it.1 & 1 == 1).map(|it| it.0.into()));
     let mut states = Vec::new();
-    for name in parse_list(names) {
+    for name in names.trim().parse().map_or_else(|_| parse_list(names), of_bits) {
         if name.eq_ignore_ascii_case("all") {
             return Ok(JobState::ALL.into());
         }
@@ -129,7 +133,7 @@ pub async fn list(call: &Call) -> Result<Reply> {
     let (window, terms) = (Window::of(call)?, call.filter(&["JobState", "NodeGroup", "ChangeTimeFrom"])?);
     let filter = JobFilter {
         owner: call.query.get("owner").map(|owner| without_domain(owner).into()),
-        states: terms.get("JobState").map(|names| states("JobState", names)).transpose()?,
+        states: terms.get("JobState").map(|names| states("JobState", names, JOB_BITS)).transpose()?,
         node_group: terms.get("NodeGroup").map(String::from),
         changed_since: changed_since(&terms)?,
         sort: values::choice(SORTS, call.query.text("sortJobsBy")).ok(),
@@ -169,15 +173,27 @@ fn apply(call: &Call, spec: &mut JobSpec, given: &Properties) -> Result<Vec<Stri
     Ok(warnings)
 }
 
-async fn created(call: &Call, spec: JobSpec, warnings: Vec<String>) -> Result<Reply> {
-    let made = call.service.create_job(&call.caller, &call.cluster, spec, warnings).await?;
-    Ok(Reply::of(made.job.id).warning_of(made.warnings))
+fn progress_in(given: &Properties) -> Result<JobChange, Invalid> {
+    let percent = |text: &str| text.trim().parse().ok().filter(|percent| *percent <= 100);
+    let progress =
+        given.get("Progress").map(|it| percent(it).ok_or(Invalid::new("Progress", "Progress is from 0 to 100.")));
+    let (progress, progress_message) = (progress.transpose()?, given.get("ProgressMessage").map(label));
+    Ok(JobChange { progress, progress_message, ..JobChange::default() })
+}
+
+async fn report(call: &Call, id: i64, progress: JobChange) -> Result<()> {
+    if progress != JobChange::default() {
+        call.service.change_job(&call.caller, &call.cluster, id, progress).await?;
+    }
+    Ok(())
 }
 
 pub async fn create(call: &Call) -> Result<Reply> {
-    let mut spec = job::blank();
-    let warnings = apply(call, &mut spec, &call.properties()?)?;
-    created(call, spec, warnings).await
+    let (mut spec, given) = (job::blank(), call.properties()?);
+    let (warnings, progress) = (apply(call, &mut spec, &given)?, progress_in(&given)?);
+    let made = call.service.create_job(&call.caller, &call.cluster, spec, warnings).await?;
+    report(call, made.job.id, progress).await?;
+    Ok(Reply::of(made.job.id).warning_of(made.warnings))
 }
 
 pub async fn create_from_file(call: &Call) -> Result<Reply> {
@@ -185,20 +201,15 @@ pub async fn create_from_file(call: &Call) -> Result<Reply> {
         true => JobFile::read(&call.body)?,
         false => JobFile::read(text(&call.json()?).as_bytes())?,
     };
-    created(call, file.spec, file.warnings).await
+    let made = call.service.create_job(&call.caller, &call.cluster, file.spec, file.warnings).await?;
+    Ok(Reply::of(made.job.id).warning_of(made.warnings))
 }
 
 pub async fn set(call: &Call, id: i64) -> Result<Reply> {
     let (Call { service, caller, cluster, .. }, given) = (call, call.properties()?);
-    let percent = |text: &str| text.trim().parse().ok().filter(|percent| *percent <= 100);
-    let progress =
-        given.get("Progress").map(|it| percent(it).ok_or(Invalid::new("Progress", "Progress is from 0 to 100.")));
-    let (progress, progress_message) = (progress.transpose()?, given.get("ProgressMessage").map(label));
+    let progress = progress_in(&given)?;
     let warnings = service.edit_job(caller, cluster, id, |spec| apply(call, spec, &given)).await?;
-    let change = JobChange { progress, progress_message, ..JobChange::default() };
-    if change != JobChange::default() {
-        service.change_job(caller, cluster, id, change).await?;
-    }
+    report(call, id, progress).await?;
     Ok(Reply::done().warning_of(warnings))
 }
 

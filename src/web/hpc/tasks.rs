@@ -14,14 +14,16 @@ use crate::model::attempt::Attempt;
 use crate::model::command::JobPart;
 use crate::model::job::{Job, JobState};
 use crate::model::ranges::RangeSet;
-use crate::model::spec::{JobSpec, TaskSpec};
+use crate::model::spec::{JobSpec, KEPT_APART, TaskSpec};
 use crate::model::typed::parse_list;
 use crate::model::{Invalid, sweep};
-use crate::service::output::OutputQuery;
+use crate::service::output::{OutputQuery, OutputStream};
 use crate::service::subtasks::TaskOutline;
 use crate::service::{Error, Result};
 
 const OUTPUT_BYTES: u64 = 4096;
+const TASK_BITS: &str =
+    "Configuring Submitted Validating Queued Dispatching Running Finishing Finished Failed Canceled";
 const USUAL: &str = "TaskId,Name,State,CommandLine,ExitCode,ParentJobId,JobTaskId,InstanceId";
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,7 @@ impl<'a> Scene<'a> {
             all.set("CommandLine", run.command);
             all.set("StdInFilePath", run.stdin);
             all.set("StdOutFilePath", run.stdout);
-            all.set("StdErrFilePath", run.stderr);
+            all.set("StdErrFilePath", if run.stderr == KEPT_APART { "" } else { &run.stderr });
             all.set("InstanceValue", value);
         }
         all
@@ -164,16 +166,18 @@ impl<'a> Scene<'a> {
             all.set("RequeueCount", service.times_rerun(caller, job, task.number, run).await?);
         }
         if wanted.has("Output") {
-            let kept = attempt.filter(|it| task.spec.stdout.is_empty() && it.stdout.is_empty());
-            all.set("Output", self.output(kept).await?);
+            let keeps_errors = task.spec.stderr == KEPT_APART;
+            let kept = attempt.filter(|it| keeps_errors || task.spec.stdout.is_empty() && it.stdout.is_empty());
+            all.set("Output", self.output(kept, keeps_errors.then_some(OutputStream::Stderr)).await?);
         }
         Ok(wanted.of(all))
     }
 
-    async fn output(&self, attempt: Option<&Attempt>) -> Result<String> {
+    async fn output(&self, attempt: Option<&Attempt>, stream: Option<OutputStream>) -> Result<String> {
         let (Call { service, caller, cluster, .. }, mut bytes) = (self.call, Vec::new());
         let Some(attempt) = attempt else { return Ok(String::new()) };
-        let query = OutputQuery { task: Some(attempt.task), subtask: Some(attempt.subtask), ..OutputQuery::default() };
+        let query =
+            OutputQuery { task: Some(attempt.task), subtask: Some(attempt.subtask), stream, ..OutputQuery::default() };
         match service.output(caller, cluster, self.job.id, &query).await {
             Ok(output) => {
                 _ = output.body.take(OUTPUT_BYTES).read_to_end(&mut bytes).await.map_err(anyhow::Error::from)?
@@ -189,8 +193,11 @@ impl<'a> Scene<'a> {
     async fn rows(&self) -> Result<Vec<Rows<'_>>> {
         let Call { service, caller, .. } = self.call;
         let terms = self.call.filter(&["TaskState", "TaskStates", "TaskIds", "TaskInstanceIds", "ChangeTimeFrom"])?;
-        let states =
-            terms.get("TaskState").or(terms.get("TaskStates")).map(|it| jobs::states("TaskState", it)).transpose()?;
+        let states = terms
+            .get("TaskState")
+            .or(terms.get("TaskStates"))
+            .map(|it| jobs::states("TaskState", it, TASK_BITS))
+            .transpose()?;
         let [tasks, instances] = ["TaskIds", "TaskInstanceIds"].map(|name| terms.get(name).map(|it| numbers(name, it)));
         let (tasks, instances, since) = (tasks.transpose()?, instances.transpose()?, jobs::changed_since(&terms)?);
         let expands = self.call.parameter("expandParametric", values::flag)?.unwrap_or(true);
@@ -222,7 +229,9 @@ fn has(set: &RangeSet, number: u32) -> bool {
 fn numbers(name: &str, list: &str) -> Result<RangeSet, Invalid> {
     let mut set = RangeSet::default();
     for item in parse_list(&list.replace(' ', ",")) {
-        let number = values::count(&item).map_err(|why| Invalid::new("$filter", format!("{name}: {why}.")))?;
+        // A task's own id has its job's before it.
+        let number = values::count(item.split('.').nth(1).unwrap_or(&item))
+            .map_err(|why| Invalid::new("$filter", format!("{name}: {why}.")))?;
         set.insert(number..number + 1);
     }
     Ok(set)

@@ -17,7 +17,7 @@ use crate::model::cluster::Feature;
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobEvent, JobEventKind, JobState, Task, Tile};
 use crate::model::priority::Priority;
-use crate::model::spec::{JobSpec, Run, TaskKind, Unit};
+use crate::model::spec::{JobSpec, KEPT_APART, Run, TaskKind, Unit};
 use crate::model::typed::write_licenses;
 use crate::model::{MAX_PAGE_ITEMS, Page, Paging};
 use crate::service::output::OutputStream;
@@ -185,7 +185,8 @@ impl Work {
     /// Empty if the portal keeps the output.
     fn output_file(&self) -> &str {
         let is_apart = self.stream == OutputStream::Stderr && !self.run.stderr.is_empty();
-        if is_apart { &self.run.stderr } else { &self.run.stdout }
+        let file = if is_apart { &self.run.stderr } else { &self.run.stdout };
+        if file == KEPT_APART { "" } else { file }
     }
 
     /// Of the chosen subtask. None if no command applies to it.

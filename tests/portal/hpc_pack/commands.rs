@@ -1,6 +1,7 @@
 use std::process::Command;
 
 use super::*;
+use crate::queue::gate;
 
 /// Runs a script for bash, as the administrator and with the links on its PATH.
 async fn script(portal: &Portal, text: &str) -> Ran {
@@ -121,4 +122,34 @@ async fn a_script_operates_nodes_and_copies_files() {
     portal.sandbox.write("used/node", "another program");
     assert_contains(&portal.cli(&["links", "used"]).await.refused(), "has its own node");
     assert_eq!(std::fs::read_dir(portal.sandbox.path("used")).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn what_is_refused_changes_nothing_and_a_task_gets_its_words_and_streams_as_on_windows() {
+    let portal = with_links(Portal::up().cores(1)).await;
+    let lines = r#"job new /numcores:1
+        ! job submit /id:!! /nodegroup:nosuch echo twice
+        ! job add !! /numnodes:1 true
+        job submit /id:!! /workdir:$PWD /stdout:out echo "it's" 'f(1)' ';' echo wrong '>&2'
+        job new; ! job add !! /numnodes:1 /runtime:zz true; job add !! /numcores:1 true; ! job add !! /numnodes:1 true"#;
+    script(&portal, lines).await.ok();
+    assert_eq!(portal.admin.job(1).wait_for("finished").await["subtasks"]["finished"], 1);
+    assert_eq!(std::fs::read_to_string(portal.sandbox.path("out")).unwrap(), "it's f(1)\n");
+    let task = portal.admin.get("/hpc/jobs/1/tasks?$filter=TaskIds eq 1.1&properties=Output,StdErrFilePath").await;
+    assert_eq!([column(&task, "Output"), column(&task, "StdErrFilePath")], ["wrong\n", ""]);
+    assert_eq!(portal.admin.get(&cluster("/jobs/2/spec")).await.ok()["unit"], "core");
+
+    for change in [json!({"MinCores": 8, "MaxCores": 16}), json!({"UnitType": "Node"}), json!({"MinCores": 4})] {
+        portal.admin.send(Method::PUT, "/hpc/jobs/2", listed(change)).await.ok();
+    }
+    assert_has(
+        &named(&portal.admin.get("/hpc/jobs/2").await.ok()),
+        json!({"MinNodes": "1", "AutoCalculateMin": "True"}),
+    );
+
+    let waiting =
+        format!("job new; job add !! /name:a '{}'; job add !! /depend:a true; job submit /id:!!", gate(&portal, "go"));
+    script(&portal, &format!("{waiting}; task cancel 3.2 /message:needless; touch go")).await.ok();
+    assert_contains(portal.admin.job(3).wait_for("failed").await["reason"].as_str().unwrap(), "needless");
+    assert_eq!(column(&portal.admin.get("/hpc/jobs?$filter=JobState eq 257").await, "Id"), "3 2");
 }

@@ -160,10 +160,10 @@ impl ActiveJob {
                 (JobState::Failed, format!("{first_failure} The rest was stopped, as the job asked."))
             }
             Some(stop) => (JobState::Failed, self.explain(stop)),
-            None if counts.failed == 0 => {
+            None if counts.failed == 0 && first_failure.is_empty() => {
                 (JobState::Canceled, format!("{} did not run to their end.", of_all(counts.canceled)))
             }
-            None if counts.failed == 1 => (JobState::Failed, first_failure),
+            None if counts.failed <= 1 => (JobState::Failed, first_failure),
             None => (JobState::Failed, format!("{} failed. {first_failure}", of_all(counts.failed))),
         };
         self.job.ended_at = Some(Timestamp::now());

@@ -114,9 +114,11 @@ impl Arguments {
         lists.flat_map(|(_, list)| list.split(';')).filter(|pair| !pair.trim().is_empty()).map(pair).collect()
     }
 
-    /// The operands from this one on, as a line for bash. As on Windows, only a word with a space keeps its quotes.
+    /// The operands from this one on, as a line for bash. As on Windows, a word is a redirection or a variable
+    /// unless it has a space. One with a bracket or an apostrophe is plain text there, and stays so.
     pub fn command_line(&self, from: usize) -> Result<Option<String>> {
-        let quoted = |word: &String| match word.is_empty() || word.contains(char::is_whitespace) {
+        let is_text = |word: &str| word.len() > 1 && word.contains(['(', ')', '\'']) && !word.contains("$(");
+        let quoted = |word: &String| match word.is_empty() || word.contains(char::is_whitespace) || is_text(word) {
             true => shlex::try_quote(word).map(String::from),
             false => Ok(word.clone()),
         };

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::{Arguments, Verb};
@@ -18,7 +19,7 @@ use crate::cli::clients::screen::{print, read, warn};
 use crate::cli::clients::submit::{self, read_bytes};
 use crate::cli::clients::{EVERYTHING, Session};
 use crate::formats::hpc_pack::{JobFile, Properties, job, task, values};
-use crate::model::job::{Job, JobEvent, JobState};
+use crate::model::job::{Job, JobEvent};
 use crate::model::spec::{JobSpec, TaskSpec};
 use crate::model::typed::parse_list;
 use crate::service::configuring::Added;
@@ -55,7 +56,7 @@ pub async fn run(session: &Session, verb: &str, given: &Arguments) -> Result<()>
     let id = session.job_id(&given.operands[0])?;
     session.remember_job(id);
     match verb {
-        "add" => print(format!("Task {id}.{} added.\n", add(session, id, given, false).await?)),
+        "add" => print(format!("Task {id}.{} added.\n", add(session, id, given).await?)),
         "listtasks" => super::task::list(session, id, given).await,
         "view" => view(session, id, given).await,
         "modify" => modify(session, id, given).await,
@@ -66,10 +67,14 @@ pub async fn run(session: &Session, verb: &str, given: &Arguments) -> Result<()>
 
 /// A new job: from its file, if it has one, and then from the options.
 async fn describe(session: &Session, given: &Arguments, with_task: bool) -> Result<JobSpec> {
-    let mut spec = match given.get("jobfile").map(Path::new) {
+    let spec = match given.get("jobfile").map(Path::new) {
         Some(file) => job_in_file(file, &read_bytes(file)?)?.spec,
         None => job::blank(),
     };
+    with_options(session, spec, given, with_task).await
+}
+
+async fn with_options(session: &Session, mut spec: JobSpec, given: &Arguments, with_task: bool) -> Result<JobSpec> {
     job::apply(&mut spec, &settings::of_job(given)?)?.warnings.iter().for_each(|warning| warn(warning));
     settings::assign(&mut spec.env, given.pairs("jobenv")?);
     settings::assign(&mut spec.properties, given.pairs("customproperties")?);
@@ -94,9 +99,9 @@ fn new_task(job: &JobSpec, given: &Arguments, with_its_job: bool) -> Result<Task
     Ok(new)
 }
 
-/// Gives the new job's id.
-async fn post(session: &Session, path: &[&str], spec: &JobSpec, given: &Arguments) -> Result<i64> {
-    let id = read::<Job>(session.api.post(&session.in_cluster(path), spec).await.inspect(submit::warn)?)?.id;
+/// Gives the job's id.
+async fn post(session: &Session, path: &[&str], job: &impl Serialize, given: &Arguments) -> Result<i64> {
+    let id = read::<Job>(session.api.post(&session.in_cluster(path), job).await.inspect(submit::warn)?)?.id;
     session.remember_job(id);
     // The job is there whatever becomes of this, so its id must be told.
     report_progress(session, id, given).await.unwrap_or_else(|error| warn(&error.to_string()));
@@ -108,16 +113,16 @@ async fn create(session: &Session, spec: &JobSpec, given: &Arguments) -> Result<
 }
 
 /// Gives the task's number.
-async fn add(session: &Session, id: i64, given: &Arguments, with_its_job: bool) -> Result<u32> {
+async fn add(session: &Session, id: i64, given: &Arguments) -> Result<u32> {
     let mut spec: JobSpec = read(session.api.get(&session.in_job(id, &["spec"])).await?)?;
     if let Some((unit, _)) = settings::units(given)?.filter(|(unit, _)| *unit != spec.unit) {
-        let is_open = spec.min_units.or(spec.max_units).is_none() && spec.tasks.iter().all(|it| it.units() == (1, 1));
-        ensure!(is_open || with_its_job, "job {id} counts in {}s, so its tasks must too", spec.unit);
-        let change = Properties::from_iter([("UnitType", values::name_of(values::UNITS, unit))]);
-        session.send_properties(Method::PUT, &["jobs", &id.to_string()], &change).await?;
+        let is_open = spec.min_units.or(spec.max_units).is_none() && spec.tasks.is_empty();
+        ensure!(is_open, "job {id} counts in {}s, so its tasks must too", spec.unit);
         spec.unit = unit;
+        spec.tasks.push(new_task(&spec, given, false)?);
+        return session.api.put(&session.in_job(id, &["spec"]), &spec).await.inspect(submit::warn).map(|_| 1);
     }
-    let body = json!({"tasks": [new_task(&spec, given, with_its_job)?]});
+    let body = json!({"tasks": [new_task(&spec, given, false)?]});
     let added = session.api.post(&session.in_job(id, &["tasks"]), &body).await.inspect(submit::warn)?;
     Ok(read::<Added>(added)?.first_task)
 }
@@ -138,16 +143,9 @@ async fn submit(session: &Session, given: &Arguments) -> Result<()> {
     let id = match id {
         Some(id) => {
             session.remember_job(id);
-            let job: Job = read(session.api.get(&session.in_job(id, &[])).await?)?;
-            ensure!(job.state == JobState::Configuring, "job {id} is {}, not configuring", job.state);
-            if has_task {
-                add(session, id, given, true).await?;
-            }
-            set_notes(session, id, given).await?;
-            session
-                .send_properties(Method::POST, &["jobs", &id.to_string(), "submit"], &settings::of_job(given)?)
-                .await?;
-            id
+            let spec = read(session.api.get(&session.in_job(id, &["spec"])).await?)?;
+            let body = json!({"spec": with_options(session, spec, given, has_task).await?});
+            post(session, &["jobs", &id.to_string(), "submit"], &body, given).await?
         }
         None => post(session, &["jobs"], &describe(session, given, has_task).await?, given).await?,
     };
