@@ -113,6 +113,7 @@ pub struct Cluster {
     pub measured: Touched,
     pub is_mass_silence: bool,
     ticks: u32,
+    ticked_at: Timestamp,
 }
 
 impl Cluster {
@@ -143,6 +144,7 @@ impl Cluster {
             measured: Touched::default(),
             is_mass_silence: false,
             ticks: 0,
+            ticked_at: Timestamp::now(),
         };
         store.all_nodes(&name).await?.into_iter().for_each(|node| cluster.add_member(node));
         for stored in store.active_jobs(&name).await? {
@@ -242,6 +244,11 @@ impl Cluster {
 
     pub fn tick(&mut self) {
         let now = Timestamp::now();
+        // A clock that was set back would make a rest of a second last as long as its step.
+        if now < std::mem::replace(&mut self.ticked_at, now) {
+            let resting = self.jobs.iter_mut().filter_map(|(key, job)| job.rests_until.take().map(|_| *key));
+            self.batch.touched.jobs.extend(resting);
+        }
         while let Some(&(_, job)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
             self.alarms.pop_first();
             self.batch.touched.jobs.insert(job);

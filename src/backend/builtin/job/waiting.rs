@@ -106,7 +106,7 @@ impl ActiveJob {
         match self.hindrance(Timestamp::now()).or(paused).or(self.waits.as_ref().map(WaitReason::to_string)) {
             Some(reason) if has_work => reason,
             None if has_work && self.rests_until.is_some() => {
-                "Its last run ended at once. It is tried again in a moment.".into()
+                "Its last run could not start, or ended at once. It is tried again in a moment.".into()
             }
             _ if !has_work && self.spec.run_until_canceled => {
                 "It has no task left, and runs until it is canceled.".into()

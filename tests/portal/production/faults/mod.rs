@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use self::site::{Fault, Site};
+use self::site::{Fault, Kind, Site};
 use self::work::Work;
 use crate::harness::*;
 
@@ -76,4 +76,20 @@ async fn the_promises_hold_under_faults_with_one_head_on_sqlite() {
 #[tokio::test]
 async fn the_promises_hold_under_faults_with_two_heads_on_postgresql() {
     campaign(true).await;
+}
+
+#[tokio::test]
+async fn a_job_that_rests_goes_on_when_the_heads_clock_is_set_back() {
+    if !can_make_namespaces("a clock that is set back") {
+        return;
+    }
+    let (mut site, ahead) = (Site::start(false).await, Fault { kind: Kind::SkewClock, machine: 0 });
+    let user = site.portal.user("user1").await;
+    site.set(ahead, true).await;
+    let service = serde_json::json!({"max_units": 1, "tasks": [{"kind": "service", "command": "true"}]});
+    let job = user.submit(service).await;
+    job.wait_until(|job| job["subtasks"]["finished"].as_u64() >= Some(3)).await;
+    site.set(ahead, false).await;
+    let so_far = job.get().await["subtasks"]["finished"].as_u64().unwrap();
+    job.wait_until(|job| job["subtasks"]["finished"].as_u64() >= Some(so_far + 3)).await;
 }

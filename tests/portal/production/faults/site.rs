@@ -34,7 +34,7 @@ pub enum Kind {
 pub struct Fault {
     pub kind: Kind,
     /// Heads come first.
-    machine: usize,
+    pub machine: usize,
 }
 
 struct Machine {
