@@ -53,7 +53,7 @@ use self::os::account::{self, Policy};
 use self::os::cgroup::Cgroup;
 use self::os::machine;
 use self::os::mounts::Mounts;
-pub use self::os::process::raise_open_file_limit;
+pub use self::os::process::{is_own_link, raise_open_file_limit};
 pub use self::os::socket::ShortPath;
 use self::session::Session;
 pub use self::tunnel::run_relay;

@@ -10,10 +10,12 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::os::interfaces;
+use crate::model::batch::SLURM_PROGRAMS;
 use crate::model::os_text;
 
 /// Called by this name, the program is `nodehouse rsh`. MPICH takes a launcher without arguments.
 pub const RSH_NAME: &str = "nodehouse-rsh";
+pub const SLURM_FOLDER: &str = "nodehouse-slurm";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Network {
@@ -67,13 +69,20 @@ impl Network {
         Path::new(&os_text::decode(&self.public)).join("hostfile")
     }
 
-    /// Makes those two. Running jobs never find either missing.
+    /// It holds Slurm's commands, for batch scripts.
+    pub fn slurm_folder(&self) -> PathBuf {
+        Path::new(&os_text::decode(&self.public)).join(SLURM_FOLDER)
+    }
+
+    /// Makes those three. Running jobs never find any missing.
     pub fn publish(&self, node: &str, program: &Path) -> io::Result<()> {
         let (fresh, hosts) = (self.rsh().with_file_name("fresh"), format!("{node}\n"));
-        DirBuilder::new().recursive(true).mode(0o755).create(os_text::decode(&self.public))?;
+        DirBuilder::new().recursive(true).mode(0o755).create(self.slurm_folder())?;
         let _ = fs::remove_file(&fresh);
-        if fs::read_link(self.rsh()).ok().as_deref() != Some(program) {
-            std::os::unix::fs::symlink(program, &fresh).and_then(|()| fs::rename(&fresh, self.rsh()))?;
+        for link in SLURM_PROGRAMS.iter().map(|name| self.slurm_folder().join(name)).chain([self.rsh()]) {
+            if fs::read_link(&link).ok().as_deref() != Some(program) {
+                std::os::unix::fs::symlink(program, &fresh).and_then(|()| fs::rename(&fresh, link))?;
+            }
         }
         if fs::read_to_string(self.host_file()).ok().as_ref() != Some(&hosts) {
             fs::write(&fresh, hosts).and_then(|()| fs::rename(&fresh, self.host_file()))?;

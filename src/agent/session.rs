@@ -180,8 +180,8 @@ impl Session {
                 ToAgent::Withdraw { allocation, grant, stop, grace_ms } => {
                     pass(allocation, Command::Order(Order::Withdraw { grant, stop, grace_ms }));
                 }
-                ToAgent::Signal { allocation, grant, signal } => {
-                    pass(allocation, Command::Order(Order::Signal { grant, signal }));
+                ToAgent::Signal { allocation, grant, run, signal, reach } => {
+                    pass(allocation, Command::Order(Order::Signal { grant, run, signal, reach }));
                 }
                 ToAgent::Suspend { allocation, is_suspended } => pass(allocation, Command::Suspend(is_suspended)),
                 ToAgent::Deadline { allocation, time_left_ms } => pass(allocation, Command::Deadline(time_left_ms)),

@@ -7,13 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::clients::{hpc_pack, print};
+use super::clients::{hpc_pack, print, slurm};
+use crate::model::batch::SLURM_PROGRAMS;
 
 /// It is given its name, and the arguments after that.
 type Program = fn(&'static str, &[OsString]) -> Result<ExitCode>;
 
 /// The names of each scheduler's commands, and what runs them.
-const FAMILIES: &[(&[&str], Program)] = &[(hpc_pack::PROGRAMS, hpc_pack::run)];
+const FAMILIES: &[(&[&str], Program)] = &[(hpc_pack::PROGRAMS, hpc_pack::run), (SLURM_PROGRAMS, slurm::run)];
 
 fn programs() -> impl Iterator<Item = (&'static str, Program)> {
     FAMILIES.iter().flat_map(|(names, program)| names.iter().map(|name| (*name, *program)))

@@ -46,7 +46,7 @@ enum Command {
     Directory(directory::Command),
     /// Replay a trace of jobs through the scheduler, and say how long they would have waited
     Simulate(simulate::Options),
-    /// Link HPC Pack's commands to this program, in a folder for the PATH
+    /// Link HPC Pack's and Slurm's commands to this program, in a folder for the PATH
     Links { dir: std::path::PathBuf },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },

@@ -6,9 +6,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::work::{Allocation, Assignment, Devices, Ending, Limits, Record, Usage};
-use crate::model::command::Signal;
+use crate::model::command::{Reach, Signal};
 use crate::model::log::LogLine;
 use crate::model::node::{NodeFacts, Reading};
+use crate::model::step::RunId;
 use crate::model::workstation::{Desk, IdleRule};
 use crate::model::{AllocationKey, GrantKey};
 
@@ -93,11 +94,13 @@ pub enum ToAgent {
         stop: Range<u32>,
         grace_ms: u64,
     },
-    /// For the process group of the grant's present run. Unlike the others, it is sent only once.
+    /// For the grant's present run, which may have begun on another node. Unlike the others, it is sent only once.
     Signal {
         allocation: AllocationKey,
         grant: GrantKey,
+        run: RunId,
         signal: Signal,
+        reach: Reach,
     },
     /// Freezes all of its processes, or thaws them. No time limit runs down while they are frozen. `Close` thaws too.
     Suspend {

@@ -8,6 +8,9 @@ use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::attempt::Outcome;
+use crate::model::command::Signal;
+use crate::model::shell::Size;
+use crate::model::spec::Environment;
 
 /// Of the bytes in one packet. As base64 they fit a small frame.
 pub const CHUNK_BYTES: usize = 32 << 10;
@@ -29,12 +32,23 @@ pub enum ToCaller {
     Ended(Outcome),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToStep {
-    Start,
+    Start(Particulars),
     Input(#[serde(with = "super::base64_bytes")] Vec<u8>),
     InputEnded,
+    Signal(Signal),
+    Kill,
+    Resize(Size),
+}
+
+/// What one of a step's processes has, and the others have not.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Particulars {
+    pub variables: Environment,
+    /// Places among the run's GPUs on that node. None is all of them.
+    pub gpus: Option<Vec<u32>>,
 }
 
 /// Sends without delay, and notices a peer whose machine has gone.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::batch::Hosts;
 use super::{GrantKey, units, words};
 
 /// The most error text that is kept with a failed attempt.
@@ -17,6 +18,17 @@ words! {
         Canceled = "canceled",
         /// Its node went away, and the subtask runs again.
         Lost = "lost",
+    }
+}
+
+words! {
+    /// What ended a run, if it did not exit by itself.
+    Cause {
+        Signal = "signal",
+        OutOfMemory = "out_of_memory",
+        TimeLimit = "time_limit",
+        NodeLost = "node_lost",
+        CannotStart = "cannot_start",
     }
 }
 
@@ -41,6 +53,16 @@ impl Outcome {
             Self::Signaled(signal) => Some(signal.saturating_add(128)),
             Self::OutOfMemory => Some(128 + libc::SIGKILL),
             Self::TimeLimit(_) | Self::CannotStart(_) => None,
+        }
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Exited(_) => None,
+            Self::Signaled(_) => Some(Cause::Signal),
+            Self::OutOfMemory => Some(Cause::OutOfMemory),
+            Self::TimeLimit(_) => Some(Cause::TimeLimit),
+            Self::CannotStart(_) => Some(Cause::CannotStart),
         }
     }
 
@@ -76,11 +98,16 @@ pub struct Attempt {
     /// Whether the subtask was queued again since, so that this result no longer counts.
     pub superseded: bool,
     pub node: String,
+    /// On a built-in cluster, all of its nodes, each with its cores there.
+    #[schema(value_type = Vec<(String, u32)>)]
+    pub hosts: Hosts,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<i32>,
+    /// On a built-in cluster.
+    pub cause: Option<Cause>,
     /// Why it did not finish.
     pub reason: String,
     /// The last lines of error output, if it failed.

@@ -98,7 +98,7 @@ pub fn check_features(spec: &JobSpec, cluster: &str, features: &[Feature]) -> Re
         let mut wishes = wishes!(task,
             Asterisk: asterisk; NodeGroups: node_group;
             Placement: gpus min_units max_units units_per_node required_nodes exclusive time_limit_seconds stdin;
-            Workflows: kind valid_exit_codes retries fail_job_after;
+            Workflows: kind valid_exit_codes retries fail_job_after arguments sbatch_options;
         );
         Some(refusal(wishes.find(is_lacking)?).within(&format!("tasks[{index}]")))
     });

@@ -18,7 +18,7 @@ pub enum JobCommand {
     Requeue,
     Hold,
     Release,
-    Signal(Signal),
+    Signal(Signal, Reach),
     TimeLimit { seconds: u64 },
 }
 
@@ -74,6 +74,42 @@ words! {
     }
 }
 
+impl Signal {
+    pub fn native(self) -> rustix::process::Signal {
+        use rustix::process::Signal as Native;
+        match self {
+            Self::Usr1 => Native::USR1,
+            Self::Usr2 => Native::USR2,
+            Self::Hup => Native::HUP,
+            Self::Int => Native::INT,
+            Self::Quit => Native::QUIT,
+            Self::Alrm => Native::ALARM,
+            Self::Term => Native::TERM,
+            Self::Stop => Native::STOP,
+            Self::Cont => Native::CONT,
+        }
+    }
+
+    /// `USR1`, `SIGUSR1` or `10`.
+    pub fn named(text: &str) -> Result<Self, String> {
+        let numbered = Self::ALL.iter().find(|it| text.parse() == Ok(it.native().as_raw()));
+        numbered.copied().map_or_else(|| text.to_ascii_uppercase().trim_start_matches("SIG").parse(), Ok)
+    }
+}
+
+words! {
+    /// Which of a run's processes get a signal.
+    #[derive(Default)]
+    Reach {
+        #[default]
+        All = "all",
+        /// Only its first process: the script.
+        Script = "script",
+        /// Only what `srun` has started.
+        Steps = "steps",
+    }
+}
+
 /// With neither field, the whole job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -122,7 +158,7 @@ impl JobCommand {
         match self {
             Self::Cancel | Self::Requeue => None,
             Self::Hold | Self::Release => Some(Feature::Hold),
-            Self::Signal(_) => Some(Feature::Signal),
+            Self::Signal(..) => Some(Feature::Signal),
             Self::TimeLimit { .. } => Some(Feature::ChangeTimeLimit),
         }
     }
@@ -134,7 +170,7 @@ impl JobCommand {
             Self::Requeue => format!("requeued {object}"),
             Self::Hold => format!("held {object}"),
             Self::Release => format!("released {object}"),
-            Self::Signal(signal) => format!("sent {signal} to {object}"),
+            Self::Signal(signal, _) => format!("sent {signal} to {object}"),
             Self::TimeLimit { seconds } => {
                 format!("set the time limit of {object} to {}", units::exact_duration(seconds))
             }

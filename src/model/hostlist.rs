@@ -29,6 +29,27 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     folded.collect::<Vec<_>>().join(",")
 }
 
+/// Like [`fold`], for names whose order matters.
+pub fn fold_in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let split = |name: &'a str| match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        stem if !stem.is_empty() && name[stem.len()..].parse::<u32>().is_ok() => name.split_at(stem.len()),
+        _ => (name, ""),
+    };
+    let names = Vec::from_iter(names.into_iter().map(split));
+    let number = |digits: &str| digits.parse::<u64>().ok();
+    let series = names.chunk_by(|one, next| one.0 == next.0 && !one.1.is_empty() && !next.1.is_empty()).map(|alike| {
+        let spans =
+            alike.chunk_by(|one, next| one.1.len() == next.1.len() && number(one.1).map(|it| it + 1) == number(next.1));
+        let spans =
+            spans.map(
+                |span| if let [first, .., last] = span { format!("{}-{}", first.1, last.1) } else { span[0].1.into() },
+            );
+        let (stem, spans) = (alike[0].0, Vec::from_iter(spans).join(","));
+        if alike.len() > 1 { format!("{stem}[{spans}]") } else { format!("{stem}{spans}") }
+    });
+    Vec::from_iter(series).join(",")
+}
+
 const MAX_SPAN: u32 = 1_000_000;
 
 /// The names in a list such as [`fold`] writes. What is no range stays as it is.
@@ -99,19 +120,29 @@ pub fn parse(list: &str) -> Result<Vec<String>, String> {
     read(list, |name| check_name("", name))
 }
 
+/// With their letter case and any repeats.
+pub fn parse_as_written(list: &str) -> Result<Vec<String>, String> {
+    read_all(list, |name| check_name("", name))
+}
+
 fn read(list: &str, check: fn(&str) -> Result<(), Invalid>) -> Result<Vec<String>, String> {
+    let (mut names, mut seen) = (read_all(&list.to_ascii_lowercase(), check)?, HashSet::new());
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+fn read_all(list: &str, check: fn(&str) -> Result<(), Invalid>) -> Result<Vec<String>, String> {
     let mut is_inside = false;
     let is_between = |c: char| {
         is_inside = c == '[' || is_inside && c != ']';
         !is_inside && (c == ',' || c == ';' || c.is_whitespace())
     };
-    let (mut names, mut seen) = (Vec::new(), HashSet::new());
+    let mut names = Vec::new();
     for pattern in list.split(is_between).filter(|pattern| !pattern.is_empty()) {
-        let found = expand(&pattern.to_ascii_lowercase(), MAX_TYPED_NAMES - names.len())?;
+        let found = expand(pattern, MAX_TYPED_NAMES - names.len())?;
         found.iter().try_for_each(|name| check(name)).map_err(|fault| fault.message)?;
         names.extend(found);
     }
-    names.retain(|name| seen.insert(name.clone()));
     Ok(names)
 }
 
@@ -159,12 +190,15 @@ mod tests {
     fn folds_runs_and_keeps_padding() {
         let names = ["node07", "node01", "login", "node02", "node03", "gpu1", "node01"];
         assert_eq!(super::fold(names), "gpu1,login,node[01-03,07]");
+        assert_eq!(super::fold_in_order(names), "node[07,01],login,node[02-03],gpu1,node01");
     }
 
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
         fn unfolding_gives_the_names_back(names in proptest::collection::btree_set("(a|a-|1-)?[0-9]{1,2}|b", 0..40)) {
+            let reversed = Vec::from_iter(names.iter().rev().chain(&names).map(String::as_str));
+            proptest::prop_assert_eq!(super::unfold(&super::fold_in_order(reversed.clone())), reversed);
             let mut unfolded = super::unfold(&super::fold(names.iter().map(String::as_str)));
             unfolded.sort();
             proptest::prop_assert_eq!(unfolded, Vec::from_iter(names));

@@ -139,6 +139,9 @@ pub struct JobFacts {
     pub expected_start_at: Option<Timestamp>,
     /// Whether it waits for other jobs that it depends on.
     pub awaits_jobs: bool,
+    /// On a built-in cluster, what keeps more of it from starting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
     /// Its place in the queue, from 1, if it waits near the front.
     pub position: Option<u32>,
     /// Frozen while a job of higher priority has its cores.
@@ -161,6 +164,27 @@ pub struct JobFacts {
     // The store finds jobs by the text of this list, so it stays the last field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<String>,
+}
+
+words! {
+    Obstacle {
+        Stopping = "stopping",
+        OwnHold = "own_hold",
+        OperatorsHold = "operators_hold",
+        Jobs = "jobs",
+        /// One that it depends on has ended in another way.
+        JobsInVain = "jobs_in_vain",
+        StartTime = "start_time",
+        Pause = "pause",
+        /// It is next in line.
+        Room = "room",
+        Turn = "turn",
+        OwnLimit = "own_limit",
+        SiteLimit = "site_limit",
+        Licenses = "licenses",
+        Reservation = "reservation",
+        Nodes = "nodes",
+    }
 }
 
 impl Job {

@@ -37,7 +37,7 @@ impl Service {
             JobCommand::Cancel => Action::CancelJob,
             JobCommand::Requeue => Action::RequeueJob,
             JobCommand::Hold | JobCommand::Release => Action::HoldJob,
-            JobCommand::Signal(_) => Action::SignalJob,
+            JobCommand::Signal(..) => Action::SignalJob,
             JobCommand::TimeLimit { .. } => Action::ChangeJob,
         };
         let (job, cluster) = (self.find_job(caller, cluster, id).await?, self.cluster(cluster)?);

@@ -18,6 +18,7 @@ mod mail;
 pub mod nodes;
 pub mod notices;
 mod notifications;
+pub mod outlines;
 pub mod output;
 pub mod overview;
 pub mod people;

@@ -1,12 +1,13 @@
 //! From a job as it was submitted to the job that a backend takes: its scripts' headers, its template's defaults and
 //! limits, the site's defaults, the site's filter, and the right to its project and reservation.
 
+use super::jobs::JobFilter;
 use super::{Action, Caller, Cluster, Result, Service};
 use crate::formats::sbatch::Headers;
 use crate::model::cluster::{Feature, check_features};
 use crate::model::priority::Priority;
-use crate::model::spec::JobSpec;
-use crate::model::{Invalid, label};
+use crate::model::spec::{JobDependency, JobSpec, Milestone};
+use crate::model::{Invalid, Paging, label};
 
 impl Service {
     /// `occasion` is for the filter.
@@ -28,6 +29,9 @@ impl Service {
         let reads_headers = cluster.has(Feature::SiteDefaults);
         if reads_headers {
             headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
+            if headers.is_singleton() {
+                spec.depends_on.extend(self.namesakes(caller, cluster, &spec.name).await?);
+            }
             spec = spec.normalized().map_err(|fault| headers.blame(fault))?;
         } else {
             spec.name = headers.name().map_or(spec.name, label);
@@ -64,6 +68,15 @@ impl Service {
             .into_iter()
             .for_each(|it| headers.note(it));
         Ok((spec, headers))
+    }
+
+    /// The end of the caller's latest jobs of this name.
+    async fn namesakes(&self, caller: &Caller, cluster: &Cluster, name: &str) -> Result<Vec<JobDependency>> {
+        let (owner, q) = (Some(caller.person.name.clone()), Some(name.to_owned()));
+        let filter = JobFilter { owner, q, active: Some(true), ..JobFilter::default() };
+        let jobs = self.store.jobs(Some(&cluster.name), None, &filter, &Paging::first(500)).await?.items;
+        let namesakes = jobs.into_iter().filter(|job| job.name == name && !job.facts.draft);
+        Ok(namesakes.map(|job| JobDependency { job: job.id, until: Milestone::Ended }).collect())
     }
 
     pub(super) fn check_priority(&self, caller: &Caller, priority: Option<Priority>) -> Result<(), Invalid> {

@@ -1,4 +1,4 @@
-//! Steps: programs that a running job starts on its other nodes. The head only passes the request on.
+//! Steps: programs that are started in a running job. The head only passes the request on.
 
 use std::time::Duration;
 
@@ -7,6 +7,8 @@ use crate::link::streams::Purpose;
 use crate::link::worker::{Fault, FaultKind};
 use crate::link::{Lane, frame};
 use crate::model::cluster::Feature;
+use crate::model::node::MAX_CORES_PER_NODE;
+use crate::model::person::Door;
 use crate::model::spec::{MAX_COMMAND_BYTES, MAX_PATH_BYTES};
 use crate::model::step::Step;
 use crate::model::{Invalid, check_label};
@@ -14,7 +16,7 @@ use crate::model::{Invalid, check_label};
 const NODE_PATIENCE: Duration = Duration::from_secs(40);
 
 impl Service {
-    pub async fn start_step(&self, caller: &Caller, cluster: &str, id: i64, step: Step) -> Result<()> {
+    pub async fn start_step(&self, caller: &Caller, cluster: &str, id: i64, mut step: Step) -> Result<()> {
         let job = self.find_job(caller, cluster, id).await?;
         if !job.belongs_to(&caller.person) || caller.person.account.as_ref() != Some(&job.account) {
             return Err(Error::Forbidden(format!("Only the owner of job {id} can run a program in it.")));
@@ -22,6 +24,19 @@ impl Service {
         let permit = caller.permit_for(Action::StartStep, &job)?;
         self.cluster(cluster)?.require(Feature::ComputeAgents)?;
         check_label("secret", &step.secret)?;
+        if step.launch.as_ref().is_some_and(|it| !(1..=MAX_CORES_PER_NODE).contains(&it.processes)) {
+            return Err(
+                Invalid::new("launch", format!("A step has 1 to {MAX_CORES_PER_NODE} processes on a node.")).into()
+            );
+        }
+        if step.call_back.ip().is_unspecified() {
+            let address = match caller.door {
+                Door::Node => self.find_node(cluster, &caller.origin).await.ok().map(|node| node.address),
+                _ => Some(caller.origin.clone()),
+            };
+            let unknown = || Invalid::new("call_back", "The head cannot tell the address that this comes from.");
+            step.call_back.set_ip(address.and_then(|address| address.parse().ok()).ok_or_else(unknown)?);
+        }
         for (field, text, most) in
             [("command", &step.command, MAX_COMMAND_BYTES), ("work_dir", &step.work_dir, MAX_PATH_BYTES)]
         {

@@ -31,6 +31,19 @@ impl Store {
         found.page(self.readers(), order, paging, attempt).await
     }
 
+    /// The attempts of its first task that count, of one subtask or of all.
+    pub async fn runs(
+        &self,
+        job: JobKey,
+        subtask: Option<u32>,
+        state: Option<AttemptState>,
+        paging: &Paging,
+    ) -> Result<Page<Attempt>> {
+        let found = sql!("SELECT * FROM attempts WHERE job_key = ? AND task = 1 AND superseded = 0", job);
+        let order = Order { by: &[By::Number("subtask"), By::Number("grant_key")], descending: false };
+        found.and("subtask = ?", subtask).then(in_state(state)).page(self.readers(), order, paging, attempt).await
+    }
+
     pub async fn latest_attempt(&self, job: JobKey, task: u32, subtask: u32) -> Result<Option<Attempt>> {
         let statement =
             "SELECT * FROM attempts WHERE job_key = ? AND task = ? AND subtask = ? ORDER BY grant_key DESC LIMIT 1";
@@ -89,9 +102,11 @@ fn attempt(row: &Row) -> Result<Attempt> {
         state: row.get("state")?,
         superseded: row.get("superseded")?,
         node: row.get("node")?,
+        hosts: row.json("hosts")?,
         started_at: row.get("started_at")?,
         ended_at: row.get("ended_at")?,
         exit_code: row.get("exit_code")?,
+        cause: row.get("cause")?,
         reason: row.get("reason")?,
         last_error: row.get("last_error")?,
         cpu_ms: row.get("cpu_ms")?,

@@ -225,17 +225,19 @@ impl Write<'_> {
             sql!(statement, job, task, subtasks.start, subtasks.end).run(&mut self.tx).await?;
         }
         const MOVING: &str =
-            "state, superseded, ended_at, exit_code, reason, last_error, cpu_ms, peak_memory_kb, output_bytes";
+            "state, superseded, ended_at, exit_code, cause, reason, last_error, cpu_ms, peak_memory_kb, output_bytes";
         let rows = changes.attempts.iter().map(|((job, ..), it)| {
             #[rustfmt::skip]
             let row = values![
-                job, it.task, it.subtask, it.grant, it.value, it.node, it.started_at, it.stdout, it.stderr,
-                it.state, it.superseded, it.ended_at, it.exit_code, it.reason, it.last_error, it.cpu_ms, it.peak_memory_kb, it.output_bytes,
+                job, it.task, it.subtask, it.grant, it.value, it.node, json(&it.hosts), it.started_at, it.stdout, it.stderr,
+                it.state, it.superseded, it.ended_at, it.exit_code, it.cause, it.reason, it.last_error,
+                it.cpu_ms, it.peak_memory_kb, it.output_bytes,
             ];
             row
         });
-        let target =
-            format!("attempts (job_key, task, subtask, grant_key, value, node, started_at, stdout, stderr, {MOVING})");
+        let target = format!(
+            "attempts (job_key, task, subtask, grant_key, value, node, hosts, started_at, stdout, stderr, {MOVING})"
+        );
         sql::insert(&mut self.tx, &target, rows.collect(), &overwriting("job_key, task, subtask, grant_key", MOVING))
             .await
     }

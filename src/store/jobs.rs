@@ -13,7 +13,7 @@ use super::sql::{Row, Sql, ToValue, containing, sql};
 use crate::model::job::{Job, JobEvent, JobState, JobUsage};
 use crate::model::person::Person;
 use crate::model::spec::JobSpec;
-use crate::model::{JobKey, NodeKey, Page, Paging, PersonKey, words};
+use crate::model::{Invalid, JobKey, MAX_PAGE_ITEMS, NodeKey, Page, Paging, PersonKey, words};
 
 const ACTIVE: &str = "state IN ('configuring', 'queued', 'running')";
 /// Of a search.
@@ -29,6 +29,12 @@ pub struct JobFilter {
     pub active: Option<bool>,
     pub owner: Option<String>,
     pub project: Option<String>,
+    /// Only jobs with one of these ids, which have commas between them.
+    pub ids: Option<String>,
+    /// Likewise for whole names.
+    pub names: Option<String>,
+    /// Likewise for the OS accounts that they run as.
+    pub accounts: Option<String>,
     /// Only jobs that hold part of this node now.
     pub node: Option<String>,
     /// Only jobs that name this node group.
@@ -171,6 +177,7 @@ impl Store {
         let sort = filter.sort.unwrap_or(JobSort::Id);
         let naming = |group: &String| containing(r#""node_groups":["#) + &containing(&format!("\"{group}\""))[1..];
         let is_narrow = filter.owner.is_some()
+            || filter.ids.is_some()
             || filter.active == Some(true)
             || sort != JobSort::Id
             || sight.is_some_and(|it| it.hides(cluster));
@@ -190,6 +197,16 @@ impl Store {
             let owner = self.person(name).await?;
             let of_account = || sql!("belongs_to = ?", belongs_to(None, name));
             found = found.then(sql!("AND")).then(owner.as_ref().map_or_else(of_account, is_of));
+        }
+        for (column, list) in [("id", &filter.ids), ("name", &filter.names), ("account", &filter.accounts)] {
+            let Some(list) = list else { continue };
+            let value =
+                |it: &str| if column == "id" { it.parse::<i64>().unwrap_or(-1).to_value() } else { it.to_value() };
+            let values = Vec::from_iter(list.split(',').map(value));
+            if values.len() > MAX_PAGE_ITEMS as usize {
+                return Err(Invalid::new(format!("{column}s"), format!("Name at most {MAX_PAGE_ITEMS}.")).into());
+            }
+            found = found.then(Sql::new(format!("AND {column} IN ({})", vec!["?"; values.len()].join(",")), values));
         }
         if let Some(active) = filter.active {
             found = found.then(sql!(format!("AND {} {ACTIVE}", if active { "" } else { "NOT" })));

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor, Row as _};
 
-use crate::model::attempt::AttemptState;
+use crate::model::attempt::{AttemptState, Cause};
 use crate::model::job::{JobEventKind, JobState};
 use crate::model::launch::LaunchState;
 use crate::model::log::{LogSource, Severity};
@@ -276,7 +276,7 @@ macro_rules! stored_as_text {
 }
 
 stored_as_text! {
-    Severity, LogSource, LaunchState,
+    Cause, Severity, LogSource, LaunchState,
     String, RangeSet, JobState, JobEventKind, AttemptState, NodeState, Health, Source, Door, CredentialKind;
     lists of String, Role, NodeRole
 }

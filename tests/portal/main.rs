@@ -39,6 +39,8 @@ mod shells;
 mod sign_in;
 #[cfg(feature = "lab")]
 mod slurm;
+#[cfg(feature = "lab")]
+mod slurm_commands;
 mod steps;
 mod up;
 mod workstations;

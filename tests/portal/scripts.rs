@@ -35,11 +35,11 @@ async fn a_script_is_checked_with_no_portal() {
 async fn an_array_runs_with_slurms_variables_and_file_names() {
     let portal = Portal::up().cores(4).start().await;
     let folder = portal.sandbox.shared_folder("work");
-    let options = "-J wing -A aero -c 2 --mem=200M\n--array=3,7-8%1 -o %x_%A_%2a.%N.%u --comment=END";
+    let options = "-J wing -A aero -c 2 --mem=200M\n--array=3,7-8%1 -o %x_%A_%2a.%N.%u --qos=END";
     let body = "mkdir only-one || exit; env | grep ^SLURM | sort; sleep 0.1; rmdir only-one";
     let answer =
         portal.admin.post(&cluster("/jobs"), json!({"script": script(options, body), "work_dir": folder})).await.ok();
-    let warning = "The built-in scheduler ignores --comment (line 3).";
+    let warning = "The built-in scheduler ignores --qos (line 3).";
     assert_eq!(answer["warnings"], json!([warning]));
     let job = portal.admin.job(1);
     let ended = job.wait_for("finished").await;

@@ -20,6 +20,7 @@ use crate::agent::os::account::Account;
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::work::{Devices, Grant};
+use crate::model::batch::STEPS_VARIABLE;
 use crate::model::os_text;
 use crate::model::spec::{Environment, TaskSpec};
 
@@ -39,7 +40,8 @@ const EXPORT_TOOLS: &str = "for __nodehouse in module ml _module_raw conda mamba
 const CONDA_FUNCTION: &str = r#"() { . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh" && conda "$@"
 }"#;
 /// These describe the shell or the run that the environment was taken from. The rest of a run's are always set anew.
-const NOT_INHERITED: [&str; 6] = ["_", "OLDPWD", "SHLVL", "TERM", "NODEHOUSE_VALUE", super::OUT_OF_MEMORY_VARIABLE];
+const NOT_INHERITED: [&str; 7] =
+    ["_", "OLDPWD", "SHLVL", "TERM", "NODEHOUSE_VALUE", super::OUT_OF_MEMORY_VARIABLE, STEPS_VARIABLE];
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -98,7 +100,7 @@ impl Base {
             ("NODEHOUSE_RETRY", grant.retry.map_or(0, |(count, _)| count).to_string()),
         ];
         let mut variables = self.variables.clone();
-        spec.batch.iter().for_each(|it| batch::set_variables(&mut variables, job, it, &grant.hosts));
+        spec.batch.iter().for_each(|it| batch::set_variables(&mut variables, job, it, grant));
         variables.extend(decoded(&allocation.env).chain(decoded(&spec.env)));
         let own = own.into_iter().chain(hpc_pack::of_grant(job, task, spec, grant));
         variables.extend(own.map(|(name, value)| (name.into(), os_text::decode(&value))));

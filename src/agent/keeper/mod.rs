@@ -23,10 +23,11 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rustix::process::{Pid, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use self::environment::Base;
@@ -40,10 +41,11 @@ use super::os::cgroup::Cgroup;
 use super::os::process;
 use super::os::tree::MARK_VARIABLE;
 use crate::link::frame;
-use crate::link::work::{Allocation, Assignment, Devices, Host};
+use crate::link::work::{Allocation, Assignment, Devices, Grant, Host};
 use crate::model::GrantKey;
-use crate::model::command::Signal;
-use crate::model::step::Step;
+use crate::model::batch::Hosts;
+use crate::model::command::{Reach, Signal};
+use crate::model::step::{RunId, Step};
 
 /// Of the orders, the notices and the spool. An agent must speak that of every keeper it may inherit.
 pub const VERSION: u32 = 1;
@@ -101,7 +103,9 @@ pub enum Order {
     },
     Signal {
         grant: GrantKey,
+        run: RunId,
         signal: Signal,
+        reach: Reach,
     },
     /// With all that the allocation has at this moment.
     Step {
@@ -135,6 +139,8 @@ struct Job {
     cgroup: Option<Cgroup>,
     stopping: AtomicBool,
     running: AtomicUsize,
+    /// What `srun` has running here.
+    launched: Mutex<Vec<(RunId, Pid)>>,
 }
 
 impl Job {
@@ -145,8 +151,22 @@ impl Job {
         last_login: Option<File>,
         cgroup: Option<Cgroup>,
     ) -> Arc<Self> {
-        let (base, stopping, running) = Default::default();
-        Arc::new(Self { charter, account, spool: Spool::new(spool), last_login, base, cgroup, stopping, running })
+        let (base, stopping, running, launched) = Default::default();
+        Arc::new(Self {
+            charter,
+            account,
+            spool: Spool::new(spool),
+            last_login,
+            base,
+            cgroup,
+            stopping,
+            running,
+            launched,
+        })
+    }
+
+    fn launched(&self) -> MutexGuard<'_, Vec<(RunId, Pid)>> {
+        self.launched.lock().expect("a panic ends the keeper")
     }
 
     fn oom_kills(&self) -> u64 {
@@ -158,9 +178,16 @@ impl Job {
     }
 }
 
+struct Slot {
+    task: u32,
+    grant: Grant,
+    reins: Arc<Reins>,
+    thread: JoinHandle<()>,
+}
+
 struct Keeper {
     job: Arc<Job>,
-    slots: Vec<(GrantKey, Arc<Reins>, JoinHandle<()>)>,
+    slots: Vec<Slot>,
     steps: Vec<JoinHandle<()>>,
     last_grant: Option<GrantKey>,
     tick: Duration,
@@ -208,6 +235,10 @@ fn joined(items: impl IntoIterator<Item = impl ToString>, between: &str) -> Stri
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
 }
 
+fn hosts_of(hosts: &[Host]) -> Hosts {
+    hosts.iter().map(|host| (host.name.clone(), host.cores)).collect()
+}
+
 impl Keeper {
     fn new(job: Arc<Job>) -> Self {
         Self { job, slots: Vec::new(), steps: Vec::new(), last_grant: None, tick: TICK }
@@ -215,7 +246,7 @@ impl Keeper {
 
     fn is_done(&mut self) -> bool {
         // Joining waits until the thread is gone, and with it its claim on any child.
-        self.slots.extract_if(.., |(.., slot)| slot.is_finished()).for_each(|(.., slot)| drop(slot.join()));
+        self.slots.extract_if(.., |slot| slot.thread.is_finished()).for_each(|slot| drop(slot.thread.join()));
         self.steps.extract_if(.., |step| step.is_finished()).for_each(|step| drop(step.join()));
         let has_orphans = process::reap_orphans();
         if self.job.spool.is_abandoned() {
@@ -249,12 +280,17 @@ impl Keeper {
             Order::Withdraw { grant, stop, grace_ms } => {
                 self.reins(grant).into_iter().for_each(|it| it.withdraw(stop.clone(), Duration::from_millis(grace_ms)));
             }
-            Order::Signal { grant, signal } => self.reins(grant).into_iter().for_each(|it| it.signal(signal)),
-            Order::Step { .. } if self.job.is_stopping() => {}
-            Order::Step { step, cores, devices } => {
-                let job = self.job.clone();
-                self.steps.extend(small_thread().spawn(move || drop(step::run(&job, &step, cores, &devices))));
+            Order::Signal { grant, run, signal, reach } => {
+                self.reins(grant).into_iter().for_each(|it| it.signal(signal, reach));
+                // `srun` passes on all the others that it gets.
+                if reach == Reach::Steps || reach == Reach::All && matches!(signal, Signal::Stop | Signal::Cont) {
+                    for (_, pid) in self.job.launched().iter().filter(|(of, _)| *of == run) {
+                        let _ = kill_process_group(*pid, signal.native());
+                    }
+                }
             }
+            Order::Step { .. } if self.job.is_stopping() => {}
+            Order::Step { step, cores, devices } => self.start_step(step.into(), cores, devices),
             Order::Committed(offset) => self.job.spool.committed(offset),
             Order::Stop => {
                 self.job.stopping.store(true, SeqCst);
@@ -265,7 +301,24 @@ impl Keeper {
     }
 
     fn reins(&self, grant: GrantKey) -> Option<&Reins> {
-        self.slots.iter().find(|(key, ..)| *key == grant).map(|(_, reins, _)| &**reins)
+        self.slots.iter().find(|slot| slot.grant.key == grant).map(|slot| &*slot.reins)
+    }
+
+    /// On a run's first node its steps have only its share, and elsewhere all that the job has there.
+    fn start_step(&mut self, step: Arc<Step>, cores: u32, devices: Devices) {
+        let has_run = |slot: &&Slot| {
+            step.launch
+                .as_ref()
+                .is_some_and(|it| it.run.task == slot.task && slot.grant.subtasks.contains(&it.run.subtask))
+        };
+        let slot = self.slots.iter().rfind(has_run);
+        let (cores, devices) = slot.map_or((cores, devices), |it| (it.grant.hosts[0].cores, it.grant.devices.clone()));
+        for _ in 0..step.launch.as_ref().map_or(1, |launch| launch.processes) {
+            let (job, step, devices) = (self.job.clone(), step.clone(), devices.clone());
+            let reins = slot.map(|slot| slot.reins.clone());
+            let run = move || drop(step::run(&job, &step, cores, &devices, reins.as_deref()));
+            self.steps.extend(small_thread().spawn(run));
+        }
     }
 
     fn assign(&mut self, Assignment { task, spec, sharing, grants }: Assignment) {
@@ -281,7 +334,7 @@ impl Keeper {
             let reins = Arc::new(Reins::default());
             let (job, spec, taken, held) = (self.job.clone(), spec.clone(), grant.clone(), reins.clone());
             match small_thread().spawn(move || slot::run(&job, task, &spec, sharing, &taken, &held)) {
-                Ok(slot) => self.slots.push((grant.key, reins, slot)),
+                Ok(thread) => self.slots.push(Slot { task, grant, reins, thread }),
                 Err(error) => slot::refuse(&self.job, &grant, &error),
             }
         }

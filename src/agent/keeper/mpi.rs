@@ -4,9 +4,9 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::Job;
 use super::environment::Variables;
 use super::scratch::Scratch;
+use super::{Job, hosts_of};
 use crate::agent::network::Network;
 use crate::link::work::Host;
 use crate::model::spec::TaskSpec;
@@ -68,7 +68,11 @@ pub fn prepare(job: &Job, spec: &TaskSpec, hosts: &[Host], variables: &mut Varia
     let (node, network) = (&job.charter.node, &job.charter.network);
     // A rank for each core, unless the run is several units whose size was stated.
     let is_by_unit = (spec.cores.is_some() || spec.gpus.is_some()) && hosts.iter().map(|it| it.units).sum::<u32>() > 1;
-    let ranks = |host: &Host| if is_by_unit { host.units } else { host.cores };
+    let header = spec.batch.as_ref().filter(|batch| batch.number("SLURM_NTASKS").is_some());
+    let ranks = header.map_or_else(
+        || Vec::from_iter(hosts.iter().map(|host| if is_by_unit { host.units } else { host.cores })),
+        |batch| batch.processes_on(&hosts_of(hosts)),
+    );
     let mut defaults: Vec<(&str, OsString)> = UNBOUND.map(|name| (name, "none".into())).into();
     let mut files = Vec::new();
     let mut save = |lines: String| {
@@ -77,13 +81,15 @@ pub fn prepare(job: &Job, spec: &TaskSpec, hosts: &[Host], variables: &mut Varia
         files.push(file);
         Ok::<_, String>(path)
     };
-    if let [host] = hosts {
-        defaults.extend(SLOTS.map(|name| (name, ranks(host).to_string().into())));
-        if ranks(host) > 1 {
-            defaults.push((HYDRA_HOST_FILE, save(format!("localhost:{}\n", ranks(host)))?));
+    if let [ranks] = ranks[..] {
+        defaults.extend(SLOTS.map(|name| (name, ranks.to_string().into())));
+        if ranks > 1 {
+            defaults.push((HYDRA_HOST_FILE, save(format!("localhost:{ranks}\n"))?));
         }
     } else {
-        let lines = |between| hosts.iter().map(|host| format!("{}{between}{}\n", host.name, ranks(host))).collect();
+        let lines = |between| {
+            hosts.iter().zip(&ranks).map(|(host, ranks)| format!("{}{between}{ranks}\n", host.name)).collect()
+        };
         let path = save(lines(" slots="))?;
         defaults.extend(HOST_FILE.map(|name| (name, path.clone())));
         defaults.push((HYDRA_HOST_FILE, save(lines(":"))?));

@@ -16,7 +16,8 @@ use crate::model::spec::TaskSpec;
 pub struct Program {
     interpreter: PathBuf,
     argument: Option<OsString>,
-    script: Option<Scratch>,
+    /// With its arguments.
+    script: Option<(Scratch, Vec<OsString>)>,
 }
 
 pub fn bash() -> &'static Path {
@@ -35,7 +36,7 @@ impl Program {
         Ok(Self {
             interpreter: interpreter.map_or_else(|| bash().into(), |path| os_text::decode(path).into()),
             argument: argument.flatten().map(os_text::decode),
-            script: Some(script),
+            script: Some((script, spec.arguments.iter().map(|it| os_text::decode(it)).collect())),
         })
     }
 
@@ -43,7 +44,7 @@ impl Program {
         let mut command = Command::new(&self.interpreter);
         command.args(&self.argument);
         match &self.script {
-            Some(script) => command.arg(&script.0),
+            Some((script, arguments)) => command.arg(&script.0).args(arguments),
             None => command.arg(os_text::decode(line)),
         };
         command

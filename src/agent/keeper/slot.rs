@@ -19,6 +19,7 @@ use crate::agent::os::cause;
 use crate::agent::os::process::{Child, Exit};
 use crate::link::work::{Grant, Host, Record};
 use crate::model::attempt::Outcome;
+use crate::model::batch::STEPS_VARIABLE;
 use crate::model::exit_codes::ExitCodes;
 use crate::model::sharing::Sharing;
 use crate::model::spec::{KEPT_APART, TaskSpec};
@@ -44,6 +45,7 @@ struct Slot<'a> {
 struct Prepared {
     program: Program,
     out_of_memory: Option<Scratch>,
+    steps: Option<Scratch>,
     _host_files: Vec<Scratch>,
 }
 
@@ -87,11 +89,13 @@ impl Prepared {
         let save = |what, text: &str| Scratch::save(what, text.as_bytes(), variables, node);
         let own_hosts = (listed.trim_end() != node).then(|| save("hostfile", &listed)).transpose()?;
         let out_of_memory = (hosts.len() > 1).then(|| save("notes", "")).transpose()?;
+        let steps = spec.batch.as_ref().map(|_| save("steps", "")).transpose()?;
         let host_file = own_hosts.as_ref().map_or_else(|| job.charter.network.host_file(), |file| file.0.clone());
         variables.insert("CCP_MPI_HOSTFILE".into(), host_file.into());
         variables.extend(out_of_memory.iter().map(|file| (OUT_OF_MEMORY_VARIABLE.into(), file.0.clone().into())));
+        variables.extend(steps.iter().map(|file| (STEPS_VARIABLE.into(), file.0.clone().into())));
         let _host_files = mpi::prepare(job, spec, hosts, variables)?.into_iter().chain(own_hosts).collect();
-        Ok(Self { program: Program::prepare(spec, variables, node)?, out_of_memory, _host_files })
+        Ok(Self { program: Program::prepare(spec, variables, node)?, out_of_memory, steps, _host_files })
     }
 
     /// Since it was last asked.
@@ -147,7 +151,7 @@ impl Slot<'_> {
         job.running.fetch_add(1, SeqCst);
         let mut output = KeptOutput::new(&job.spool, grant, subtask, job.charter.allocation.kept_output_bytes);
         let exit = kept.map_or_else(|| child.wait(), |pipe| output.follow(&child, pipe));
-        self.reins.end();
+        let exit = self.reins.end().unwrap_or(exit);
         let passed_limit = self.spec.time_limit_seconds.filter(|_| watch.is_some_and(Watch::end));
         let was_alone = job.running.fetch_sub(1, SeqCst) == 1;
         let has_failed = !exit.status.code().is_some_and(|code| self.valid_exit_codes.contains(code));
@@ -177,7 +181,9 @@ impl Slot<'_> {
     fn start(&self, subtask: u32) -> Result<Process, String> {
         let Job { charter, account, .. } = self.job;
         let node = &charter.node;
-        let program = &self.prepared.as_ref().map_err(String::clone)?.program;
+        let Prepared { program, steps, .. } = self.prepared.as_ref().map_err(String::clone)?;
+        // Each run counts its steps from 0.
+        let _ = steps.as_ref().map(|file| std::fs::write(&file.0, ""));
         let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
         let folder = account.resolve(&account.home, &run.work_dir);
         // The dot makes this fail for a folder that cannot be entered, and for a file.

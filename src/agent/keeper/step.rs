@@ -1,102 +1,161 @@
-//! A program that the job's `nodehouse rsh` starts here from another node. It leaves no record in the spool:
+//! A program that the job's `nodehouse rsh` or `srun` starts here. It leaves no record in the spool:
 //! its output and its end go to the caller, and it is stopped when the caller goes away.
 
-use std::ffi::OsStr;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::environment::{self, Variables};
-use super::{Job, mpi, program, small_thread, stopping};
-use crate::agent::os::cause;
+use super::stopping::Reins;
+use super::{Job, batch, mpi, program, small_thread, stopping};
 use crate::agent::os::process::{Child, Exit};
+use crate::agent::os::{cause, pty};
 use crate::link::frame;
 use crate::link::step::{self, CHUNK_BYTES, ToCaller, ToStep};
 use crate::link::work::Devices;
 use crate::model::attempt::Outcome;
-use crate::model::os_text;
+use crate::model::spec::Environment;
 use crate::model::step::Step;
+use crate::model::{command, os_text};
 
 /// How often the program and the job's memory are looked at.
 const LOOK_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// For output that comes after the program's end, from what it has left running.
 const LINGER: Duration = Duration::from_secs(1);
+/// For the caller to reach the other nodes of a step, some of which may still run their prologue.
+const LONGEST_GATHERING: Duration = Duration::from_secs(600);
 
-/// An error means that the caller has gone, or was never reached.
-pub fn run(job: &Job, step: &Step, cores: u32, devices: &Devices) -> io::Result<()> {
+type Outputs = Vec<(PipeReader, fn(Vec<u8>) -> ToCaller)>;
+
+/// An error means that the caller has gone, or was never reached. `reins` are those of its run, if that began here.
+pub fn run(job: &Arc<Job>, step: &Step, cores: u32, devices: &Devices, reins: Option<&Reins>) -> io::Result<()> {
     let caller = TcpStream::connect_timeout(&step.call_back, step::PATIENCE)?;
     step::tune(&caller)?;
     send(&caller, &ToCaller::Hello { secret: step.secret.clone() })?;
-    caller.set_read_timeout(Some(step::PATIENCE))?;
-    let ToStep::Start = receive(&caller)? else { return Err(io::ErrorKind::InvalidData.into()) };
+    caller.set_read_timeout(Some(LONGEST_GATHERING))?;
+    let ToStep::Start(own) = receive(&caller)? else { return Err(io::ErrorKind::InvalidData.into()) };
     caller.set_read_timeout(None)?;
 
-    let oom_kills = job.oom_kills();
+    let (oom_kills, launch) = (job.oom_kills(), step.launch.as_ref());
+    let chosen =
+        own.gpus.map(|places| places.iter().filter_map(|it| devices.gpus.get(*it as usize).copied()).collect());
+    let devices = &Devices { cores: devices.cores.clone(), gpus: chosen.unwrap_or_else(|| devices.gpus.clone()) };
     job.charter.hardware.pin(devices);
-    let (child, outputs) = match start(job, step, variables(job, step, cores, devices), &caller) {
+    let (child, input, outputs) = match start(job, step, variables(job, step, &own.variables, cores, devices), &caller)
+    {
         Ok(started) => started,
         Err(error) => {
-            let why = format!("No process could be made on {}: {}.", job.charter.node, cause(&error));
+            let (node, cause) = (&job.charter.node, cause(&error));
+            let why = match launch.and_then(|launch| launch.program.first()) {
+                Some(program) => format!("{program} cannot be run on {node}: {cause}."),
+                None => format!("No process could be made on {node}: {cause}."),
+            };
             return send(&caller, &ToCaller::Ended(Outcome::CannotStart(why)));
         }
     };
+    let pid = child.pid();
     // The agent's TERM may have gone round just before this process existed.
     if job.is_stopping() {
         child.signal_group(Signal::TERM);
     }
-    let mut exit = None;
-    let followed = follow(job, &child, outputs, &caller, oom_kills, &mut exit);
-    match exit {
-        Some(exit) => followed.and_then(|()| send(&caller, &ToCaller::Ended(exit.outcome()))),
-        None => {
-            stopping::stop(child.pid(), Duration::from_millis(job.charter.allocation.grace_ms));
-            child.wait();
-            followed
-        }
-    }
+    job.launched().extend(launch.filter(|it| !it.takes_over).map(|launch| (launch.run, pid)));
+    let run_end = reins.filter(|_| launch.is_some_and(|it| it.takes_over)).and_then(|reins| take_over(reins, pid));
+    let (mut exit, fed) = (None, job.clone());
+    let feeding = caller.try_clone().and_then(|caller| small_thread().spawn(move || feed(&fed, &caller, input, pid)));
+    let followed = feeding.and_then(|_| follow(job, &child, outputs, &caller, oom_kills, &mut exit));
+    job.launched().retain(|(_, other)| *other != pid);
+    let exit = exit.unwrap_or_else(|| {
+        // A shell on a terminal ignores TERM.
+        launch.and_then(|launch| launch.terminal).into_iter().for_each(|_| child.signal_group(Signal::HUP));
+        stopping::stop(pid, Duration::from_millis(job.charter.allocation.grace_ms));
+        child.wait()
+    });
+    let _ = run_end.map(|run_end| run_end.send(exit));
+    followed.and_then(|()| send(&caller, &ToCaller::Ended(exit.outcome())))
 }
 
-fn variables(job: &Job, step: &Step, cores: u32, devices: &Devices) -> Variables {
-    let mut variables: Variables = environment::decoded(&step.env).collect();
+/// The head hears of a run's start a moment before its process exists.
+fn take_over(reins: &Reins, pid: Pid) -> Option<Sender<Exit>> {
+    (0..500).find_map(|_| {
+        let run_end = reins.take_over(pid);
+        std::thread::sleep(Duration::from_millis(if run_end.is_none() { 10 } else { 0 }));
+        run_end
+    })
+}
+
+fn variables(job: &Job, step: &Step, own: &Environment, cores: u32, devices: &Devices) -> Variables {
+    let mut variables: Variables = environment::decoded(&step.env).chain(environment::decoded(own)).collect();
     variables.remove(OsStr::new("HOSTNAME"));
-    variables.entry("SLURMD_NODENAME".into()).and_modify(|name| *name = job.charter.node.clone().into());
+    if step.launch.is_some() || variables.contains_key(OsStr::new("SLURMD_NODENAME")) {
+        batch::set_place(&mut variables, job, cores);
+    }
+    // Distributed PyTorch jobs meet at this address.
+    variables.extend(
+        step.launch.as_ref().map(|_| ("SLURM_LAUNCH_NODE_IPADDR".into(), step.call_back.ip().to_string().into())),
+    );
     environment::set_place(&mut variables, job, cores, devices);
     mpi::move_here(&mut variables, &job.charter.network);
     variables
 }
 
-fn start(job: &Job, step: &Step, variables: Variables, caller: &TcpStream) -> io::Result<(Child, [PipeReader; 2])> {
+fn start(job: &Job, step: &Step, variables: Variables, caller: &TcpStream) -> io::Result<(Child, File, Outputs)> {
     let account = &job.account;
-    let ((stdin, input), (output, stdout), (errors, mut stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
-    let feeding = caller.try_clone()?;
-    small_thread().spawn(move || feed(&feeding, input))?;
-
     let wanted = account.resolve(&account.home, &step.work_dir);
     let folder = [&wanted, &account.home].into_iter().find(|it| it.join(".").is_dir()).map_or(Path::new("/"), |it| it);
     if folder != wanted {
         let (node, folder) = (&job.charter.node, folder.display());
-        writeln!(stderr, "nodehouse: the working folder cannot be entered on {node}, so this starts in {folder}")?;
+        let warning =
+            format!("nodehouse: the working folder cannot be entered on {node}, so this starts in {folder}\n");
+        send(caller, &ToCaller::Errors(warning.into()))?;
     }
     // Open MPI writes its command for the owner's shell, and only the C shells differ from bash in that.
-    let is_csh = account.shell.as_os_str().as_encoded_bytes().ends_with(b"csh");
-    let mut command = Command::new(if is_csh { &account.shell } else { program::bash() });
-    command.args(is_csh.then_some("-f")).arg("-c").arg(os_text::decode(&step.command));
-    command.current_dir(folder).env_clear().envs(variables).env("PWD", folder);
+    let words: Vec<OsString> = match &step.launch {
+        Some(launch) => launch.program.iter().map(|word| os_text::decode(word)).collect(),
+        None if account.shell.as_os_str().as_encoded_bytes().ends_with(b"csh") => {
+            vec![account.shell.clone().into(), "-f".into(), "-c".into(), os_text::decode(&step.command)]
+        }
+        None => vec![program::bash().into(), "-c".into(), os_text::decode(&step.command)],
+    };
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(folder).env_clear().envs(variables).env("PWD", folder);
+    if let Some(size) = step.launch.as_ref().and_then(|launch| launch.terminal) {
+        let (master, slave) = pty::open(size)?;
+        rustix::io::ioctl_fionbio(&master, false)?;
+        let outputs: Outputs = vec![(master.try_clone()?.into(), ToCaller::Output)];
+        return Ok((Child::adopt(pty::spawn(command, &slave)?), master.into(), outputs));
+    }
+    let ((stdin, input), (output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
-    Ok((Child::spawn(command)?, [output, errors]))
+    let outputs: Outputs = vec![(output, ToCaller::Output), (errors, ToCaller::Errors)];
+    Ok((Child::spawn(command)?, OwnedFd::from(input).into(), outputs))
 }
 
 /// Until the caller closes the connection, since to close it with input unread could cost the caller the last output.
-fn feed(caller: &TcpStream, input: PipeWriter) {
+fn feed(job: &Job, caller: &TcpStream, input: File, pid: Pid) {
     let mut input = Some(input);
+    let signal =
+        |signal| job.launched().iter().filter(|it| it.1 == pid).for_each(|_| _ = kill_process_group(pid, signal));
     while let Ok(packet) = receive(caller) {
-        input.take_if(|input| !matches!(&packet, ToStep::Input(bytes) if input.write_all(bytes).is_ok()));
+        match packet {
+            ToStep::Input(bytes) => drop(input.take_if(|input| input.write_all(&bytes).is_err())),
+            // The agent sees to that, and its TERM has reached the caller too.
+            ToStep::Signal(command::Signal::Term) | ToStep::Kill if job.is_stopping() => {}
+            ToStep::Signal(which) => signal(which.native()),
+            ToStep::Kill => signal(Signal::KILL),
+            ToStep::Resize(size) => input.iter().for_each(|terminal| _ = pty::resize(terminal, size)),
+            ToStep::InputEnded | ToStep::Start(_) => input = None,
+        }
     }
 }
 
@@ -104,12 +163,11 @@ fn feed(caller: &TcpStream, input: PipeWriter) {
 fn follow(
     job: &Job,
     child: &Child,
-    [output, errors]: [PipeReader; 2],
+    mut pipes: Outputs,
     caller: &TcpStream,
     mut oom_kills: u64,
     exit: &mut Option<Exit>,
 ) -> io::Result<()> {
-    let mut pipes: Vec<(_, fn(_) -> _)> = vec![(output, ToCaller::Output), (errors, ToCaller::Errors)];
     // What was in the pipes when it ended is passed on, however slow the caller is.
     let mut lingering: Option<(Instant, u64)> = None;
     loop {

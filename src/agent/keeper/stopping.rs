@@ -7,11 +7,12 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::small_thread;
+use crate::agent::os::process::Exit;
 use crate::agent::os::tree::ProcessId;
-use crate::model::command;
+use crate::model::command::{self, Reach};
 
 const GRACE_STEP: Duration = Duration::from_millis(20);
 const CLOCK_STEP: Duration = Duration::from_millis(500);
@@ -67,6 +68,7 @@ struct Held {
     withdrawal: Option<(Range<u32>, Duration)>,
     run: Option<(u32, Pid)>,
     stopper: Option<JoinHandle<()>>,
+    successor: Option<Receiver<Exit>>,
 }
 
 impl Reins {
@@ -84,19 +86,22 @@ impl Reins {
         held.enforce();
     }
 
-    pub fn signal(&self, signal: command::Signal) {
-        let signal = match signal {
-            command::Signal::Usr1 => Signal::USR1,
-            command::Signal::Usr2 => Signal::USR2,
-            command::Signal::Hup => Signal::HUP,
-            command::Signal::Int => Signal::INT,
-            command::Signal::Quit => Signal::QUIT,
-            command::Signal::Alrm => Signal::ALARM,
-            command::Signal::Term => Signal::TERM,
-            command::Signal::Stop => Signal::STOP,
-            command::Signal::Cont => Signal::CONT,
-        };
-        let _ = self.held().run.map(|(_, leader)| kill_process_group(leader, signal));
+    pub fn signal(&self, signal: command::Signal, reach: Reach) {
+        let _ = self.held().run.map(|(_, leader)| match reach {
+            Reach::All => kill_process_group(leader, signal.native()),
+            Reach::Script => kill_process(leader, signal.native()),
+            Reach::Steps => Ok(()),
+        });
+    }
+
+    /// Makes a step the run's first process, and kills the one that was. None unless a run is going.
+    pub fn take_over(&self, step: Pid) -> Option<mpsc::Sender<Exit>> {
+        let (mut held, (exit, successor)) = (self.held(), mpsc::channel());
+        let is_free = held.successor.is_none();
+        let (_, leader) = held.run.as_mut().filter(|_| is_free)?;
+        let _ = kill_process_group(std::mem::replace(leader, step), Signal::KILL);
+        held.successor = Some(successor);
+        Some(exit)
     }
 
     pub fn start(&self, subtask: u32, leader: Pid) {
@@ -106,12 +111,19 @@ impl Reins {
     }
 
     /// For when the run's first process has ended. If it was being stopped, this waits for the others.
-    pub fn end(&self) {
-        let mut held = self.held();
+    /// If a step has taken over, this waits for its exit.
+    pub fn end(&self) -> Option<Exit> {
+        let (mut held, mut exit) = (self.held(), None);
+        while let Some(successor) = held.successor.take() {
+            drop(held);
+            exit = successor.recv().ok();
+            held = self.held();
+        }
         held.run = None;
         let stopper = held.stopper.take();
         drop(held);
         let _ = stopper.map(JoinHandle::join);
+        exit
     }
 }
 

@@ -55,7 +55,7 @@ impl Bench {
 
     /// Each run's outcome and last lines, and whether the rest was handed back.
     fn end(&mut self) -> (Vec<(Outcome, String)>, bool) {
-        self.keeper.slots.drain(..).for_each(|(.., slot)| slot.join().unwrap());
+        self.keeper.slots.drain(..).for_each(|slot| slot.thread.join().unwrap());
         let bytes = std::fs::read(self.path("spool")).unwrap();
         let (mut rest, mut ends, mut is_handed_back) = (&bytes[..], Vec::new(), false);
         while let Some(record) = frame::decode(&mut rest, MAX_RECORD_BYTES).unwrap() {
@@ -97,7 +97,12 @@ fn a_signal_reaches_the_present_run() {
     let command = "[ $NODEHOUSE_SUBTASK = 2 ] || { sleep 0; echo > ready; exec sleep 600; }";
     let mut bench = Bench::start(json!({"command": command}));
     bench.wait_for_line_in("ready");
-    bench.keeper.obey(Order::Signal { grant: GRANT, signal: Signal::Usr1 });
+    bench.keeper.obey(Order::Signal {
+        grant: GRANT,
+        run: RunId { task: 1, subtask: 1 },
+        signal: Signal::Usr1,
+        reach: Reach::All,
+    });
     let outcomes = Vec::from_iter(bench.end().0.into_iter().map(|(outcome, _)| outcome));
     assert_eq!(outcomes, [Outcome::Signaled(libc::SIGUSR1), Outcome::Exited(0)]);
 }

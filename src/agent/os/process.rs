@@ -85,6 +85,13 @@ pub fn wait_readable(first: Option<BorrowedFd>, second: Option<BorrowedFd>, pati
     rustix::event::poll(&mut fds, patience.as_ref()).is_ok() && first.is_some() && !fds[0].revents().is_empty()
 }
 
+/// Whether this is a link to Nodehouse under the name of another scheduler's command.
+pub fn is_own_link(path: &std::path::Path) -> bool {
+    let target = path.canonicalize().ok();
+    target.is_some_and(|it| it.ends_with("nodehouse") || std::env::current_exe().is_ok_and(|own| own == it))
+}
+
+#[derive(Clone, Copy)]
 pub struct Exit {
     pub status: ExitStatus,
     pub cpu_ms: u64,
@@ -106,8 +113,12 @@ pub struct Child {
 impl Child {
     /// Takes the command, so that its ends of any pipes are closed.
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let pid = Pid::from_child(&command.process_group(0).spawn()?);
-        Ok(Self { pid, ended: process::pidfd_open(pid, PidfdFlags::empty()).ok() })
+        command.process_group(0).spawn().map(Self::adopt)
+    }
+
+    pub fn adopt(child: std::process::Child) -> Self {
+        let pid = Pid::from_child(&child);
+        Self { pid, ended: process::pidfd_open(pid, PidfdFlags::empty()).ok() }
     }
 
     pub fn pid(&self) -> Pid {

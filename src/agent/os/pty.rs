@@ -1,7 +1,7 @@
 //! Pseudo-terminals.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
@@ -26,7 +26,7 @@ pub fn open(size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((master, slave))
 }
 
-pub fn resize(master: &OwnedFd, size: Size) -> io::Result<()> {
+pub fn resize(master: impl AsFd, size: Size) -> io::Result<()> {
     let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
     Ok(termios::tcsetwinsize(master, size)?)
 }

@@ -15,6 +15,7 @@ use tokio_util::io::InspectReader;
 use super::{Worker, refuse};
 use crate::agent::keeper::environment::{Base, DEFAULT_PATH, bare, decoded};
 use crate::agent::os::cause;
+use crate::agent::os::process::is_own_link;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::frame;
 use crate::link::worker::{Fault, FaultKind, MAX_OUTPUT_BYTES, Ran, Run};
@@ -53,7 +54,7 @@ fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Faul
     let Run { program, path, args, env, folder, .. } = run;
     let path = os_text::decode(path.as_deref().unwrap_or(DEFAULT_PATH));
     let mut places = std::env::split_paths(&path).filter(|place| place.is_absolute()).map(|place| place.join(program));
-    let found: PathBuf = places.find(|file| file.is_file()).ok_or_else(|| Fault {
+    let found: PathBuf = places.find(|file| file.is_file() && !is_own_link(file)).ok_or_else(|| Fault {
         kind: FaultKind::Other,
         message: format!("{node} has no program {program} in {}.", path.display()),
     })?;

@@ -254,6 +254,7 @@ impl Cluster {
             self.batch.touched.jobs.insert(job);
             self.enforce_time_limit(job, now);
         }
+        self.warn_of_time_limits(now);
         self.planner.note_time();
         self.publish_gpus();
         self.count_silence();

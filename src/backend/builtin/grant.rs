@@ -44,6 +44,9 @@ pub struct Run {
     pub subtask: u32,
     pub started_at: Timestamp,
     pub output_bytes: u64,
+    /// Of its time limit.
+    #[serde(default)]
+    pub is_warned: bool,
 }
 
 /// Stops some subtasks, while the job goes on.

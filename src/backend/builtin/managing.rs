@@ -1,4 +1,4 @@
-//! Stopping, holding, signalling and changing a job that has not ended.
+//! Stopping, holding and changing a job that has not ended.
 
 use std::ops::Range;
 
@@ -11,8 +11,7 @@ use super::job::{ActiveJob, Hold, Stop};
 use super::records::Fate;
 use super::rerunning::Rerun;
 use crate::backend::{Error, JobOrder};
-use crate::link::control::ToAgent;
-use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Manner, Signal};
+use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Manner};
 use crate::model::job::JobEventKind;
 use crate::model::node::Health;
 use crate::model::spec::{JobSpec, TaskKind, TaskSpec};
@@ -55,7 +54,7 @@ impl Cluster {
                 let kind = if manner.fail { CutKind::Fail } else { CutKind::Cancel };
                 self.end_part(key, *part, Cut::new(kind, format!("Canceled by {}.", manner.after(by))), manner)?
             }
-            JobCommand::Signal(signal) => self.signal(key, &select(active, *part)?, signal)?,
+            JobCommand::Signal(signal, reach) => self.signal(key, &select(active, *part)?, signal, reach)?,
             _ if !part.is_whole() => return conflict("The built-in scheduler does this only for a whole job."),
             JobCommand::Hold | JobCommand::Release
                 if !by_operator && active.memo.hold.as_ref().is_some_and(|it| it.is_imposed) =>
@@ -136,22 +135,6 @@ impl Cluster {
         }
         job.needs_review = true;
         if has_effect { Ok(()) } else { conflict("It has already ended.") }
-    }
-
-    fn signal(&mut self, job: JobKey, selection: &Selection, signal: Signal) -> Result<(), Error> {
-        let mut running = self.grants_with(job, selection);
-        running.retain(|(key, grant, subtasks)| {
-            self.allocations[key].grants[grant].run.is_some_and(|it| subtasks.contains(&it.subtask))
-        });
-        if let Some(away) =
-            running.iter().map(|(key, ..)| &self.members[&self.allocations[key].node]).find(|it| it.link.is_none())
-        {
-            return Err(Error::Unavailable(format!("{} is not connected, so no signal was sent.", away.node.name)));
-        }
-        for &(allocation, grant, _) in &running {
-            self.tell(self.allocations[&allocation].node, ToAgent::Signal { allocation, grant, signal });
-        }
-        if running.is_empty() { conflict("Nothing of it is running.") } else { Ok(()) }
     }
 
     pub async fn amend(&mut self, key: JobKey, amendment: Amendment, by: &str) -> Result<Result<(), Error>> {

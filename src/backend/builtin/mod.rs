@@ -18,6 +18,7 @@ mod records;
 mod reports;
 mod rerunning;
 mod revising;
+mod signals;
 mod standing;
 mod telling;
 #[cfg(test)]

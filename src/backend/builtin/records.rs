@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::allocation::{Allocation, bounded};
-use super::grant::{Cut, CutKind, Grant, Run};
+use super::grant::{Cut, CutKind, Grant, Run, Seat};
 use super::job::{ActiveJob, Stop};
 use super::telling::kept_bytes_per_run;
 use crate::link::work::Record;
-use crate::model::attempt::{Attempt, AttemptState, MAX_ERROR_BYTES, Outcome};
+use crate::model::attempt::{Attempt, AttemptState, Cause, MAX_ERROR_BYTES, Outcome};
 use crate::model::job::JobEventKind;
 use crate::model::spec::TaskKind;
 use crate::model::{AllocationKey, GrantKey, shorten, units};
@@ -79,6 +79,7 @@ impl Work<'_> {
                     (bounded(cpu_ms), bounded(peak_memory_kb), self.attempt(key, run));
                 let mut attempt =
                     Attempt { state, reason, ended_at, exit_code, cpu_ms, peak_memory_kb, last_error, ..begun };
+                attempt.cause = self.cause_of(state, outcome.cause());
                 let may_retry = state == AttemptState::Failed && grant.cut_of(subtask).is_none();
                 attempt.superseded = may_retry && self.job.use_retry(&attempt);
                 if lost_process {
@@ -150,6 +151,11 @@ impl Work<'_> {
         }
     }
 
+    fn cause_of(&self, state: AttemptState, own: Option<Cause>) -> Option<Cause> {
+        let is_overdue = state == AttemptState::Failed && self.job.stop() == Some(&Stop::TimeLimit);
+        if is_overdue { Some(Cause::TimeLimit) } else { own }
+    }
+
     fn cut_short(&self, grant: &Grant, subtask: u32) -> (AttemptState, String) {
         match (self.job.stop(), grant.cut_of(subtask)) {
             (Some(Stop::Finish { .. }), _) => (AttemptState::Finished, String::new()),
@@ -174,13 +180,13 @@ impl Work<'_> {
     /// Begins the grant's next subtask.
     fn start(&mut self, key: GrantKey, started_at: Timestamp) -> Option<Run> {
         let grant = self.allocation.grants.get_mut(&key)?;
-        let run = *grant.run.insert(Run { subtask: grant.left.next()?, started_at, output_bytes: 0 });
+        let run = *grant.run.insert(Run { subtask: grant.left.next()?, started_at, output_bytes: 0, is_warned: false });
         self.job.record(self.attempt(key, run), self.changes);
         Some(run)
     }
 
-    fn attempt(&self, grant: GrantKey, Run { subtask, started_at, output_bytes }: Run) -> Attempt {
-        let task = self.allocation.grants[&grant].seat.task;
+    fn attempt(&self, grant: GrantKey, Run { subtask, started_at, output_bytes, .. }: Run) -> Attempt {
+        let Grant { seat: Seat { task, .. }, ref hosts, .. } = self.allocation.grants[&grant];
         Attempt {
             grant,
             task,
@@ -189,9 +195,11 @@ impl Work<'_> {
             state: AttemptState::Running,
             superseded: false,
             node: self.node.clone(),
+            hosts: hosts.iter().map(|host| (host.name.clone(), host.cores)).collect(),
             started_at,
             ended_at: None,
             exit_code: None,
+            cause: None,
             reason: String::new(),
             last_error: String::new(),
             cpu_ms: 0,
@@ -254,7 +262,13 @@ impl Work<'_> {
             if let Some(run) = grant.run.or_else(|| blames_the_next.then(|| self.start(key, self.now))?) {
                 self.has_preparation_failed |=
                     is_preparation && state == AttemptState::Failed && self.job.stop().is_none();
-                self.conclude(Attempt { state, reason, ended_at: Some(self.now), ..self.attempt(key, run) });
+                let cause = match fate {
+                    Fate::Lost(_) => Some(Cause::NodeLost),
+                    Fate::Broken(_) if self.job.job.facts.out_of_memory => Some(Cause::OutOfMemory),
+                    _ => None,
+                };
+                let cause = self.cause_of(state, cause);
+                self.conclude(Attempt { state, reason, cause, ended_at: Some(self.now), ..self.attempt(key, run) });
             }
             self.retire(key);
         }

@@ -208,8 +208,9 @@ fn go_on(job: &mut ActiveJob) {
 }
 
 fn begin_anew(job: &mut ActiveJob) {
-    let Memo { hold, awaited, .. } = std::mem::take(&mut job.memo);
-    (job.memo, job.trials, job.needs_review) = (Memo { hold, awaited, ..Memo::default() }, Default::default(), true);
+    let Memo { hold, awaited, restarts, .. } = std::mem::take(&mut job.memo);
+    job.memo = Memo { hold, awaited, restarts: restarts + 1, ..Memo::default() };
+    (job.trials, job.needs_review) = (Default::default(), true);
     (job.job.facts.progress, job.job.facts.progress_message) = (None, String::new());
     forget_failure(job);
     job.back_to_queue();

@@ -114,6 +114,9 @@ impl Allocation {
         let release = job.task_of_kind(TaskKind::NodeRelease).filter(|_| self.is_release);
         let release_seconds =
             release.map(|task| job.spec.tasks[task as usize - 1].time_limit_seconds.unwrap_or(RELEASE_SECONDS));
+        // Batch scripts that requeue themselves stop by this.
+        let restarts = Some(job.memo.restarts).filter(|count| *count > 0 && job.spec.stated.is_some());
+        let restarts = restarts.map(|count| ("SLURM_RESTART_COUNT".into(), count.to_string()));
         work::Allocation {
             key,
             cluster: job.job.cluster.clone(),
@@ -124,7 +127,7 @@ impl Allocation {
             template: job.spec.template.clone(),
             is_exclusive: job.spec.exclusive,
             base_env: job.spec.base_env.clone(),
-            env: job.spec.env.clone(),
+            env: job.spec.env.clone().into_iter().chain(restarts).collect(),
             limits: limits(self.held),
             devices: devices(self.held),
             time_left_ms: release_seconds.map(|seconds| seconds * 1000).or(job.deadline().map(time_left)),

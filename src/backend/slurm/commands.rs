@@ -8,7 +8,7 @@ use super::tools::Failure;
 use super::{Slurm, rows, unrecorded};
 use crate::backend::{Entrance, Error, JobOrder};
 use crate::link::worker::Run;
-use crate::model::command::{JobCommand, Signal};
+use crate::model::command::{JobCommand, Reach, Signal};
 use crate::model::job::{Job, JobEventKind, JobState};
 use crate::model::ranges::RangeSet;
 use crate::model::{JobKey, hostlist};
@@ -86,15 +86,25 @@ impl Slurm {
                     (format!("JobId={}", names.join(",")), format!("TimeLimit={}", seconds.div_ceil(60)));
                 vec![self.tools.command("scontrol", ["update".into(), jobs, limit])]
             }
-            JobCommand::Signal(signal) => targets.iter().flat_map(|target| self.signalling(signal, target)).collect(),
+            JobCommand::Signal(signal, reach) => {
+                targets.iter().flat_map(|it| self.signalling(signal, reach, it)).collect()
+            }
         }
     }
 
     /// While some of an array waits, Slurm delivers a signal and yet tells scancel to try again, which would repeat it.
     /// So scancel is stopped once it has said that of each run.
-    fn signalling(&self, signal: Signal, (part, subtasks): &Target) -> Vec<Run> {
+    fn signalling(&self, signal: Signal, reach: Reach, (part, subtasks): &Target) -> Vec<Run> {
+        let flag = match reach {
+            Reach::All => Some("--full"),
+            Reach::Script => Some("--batch"),
+            Reach::Steps => None,
+        };
         let scancel = |subtasks: &[u32]| {
-            self.tools.command("scancel", ["--full".into(), format!("--signal={signal}"), name(part, subtasks)])
+            self.tools.command(
+                "scancel",
+                flag.map(String::from).into_iter().chain([format!("--signal={signal}"), name(part, subtasks)]),
+            )
         };
         if part.counts().queued == 0 {
             return vec![scancel(subtasks)];
@@ -189,7 +199,7 @@ fn targets<'a>(
     let (states, names_elements, nothing): (&[JobState], _, _) = match command {
         JobCommand::Cancel | JobCommand::TimeLimit { .. } => (&[Queued, Running], false, "It has already ended."),
         JobCommand::Hold | JobCommand::Release => (&[Queued], false, "Nothing of it is waiting."),
-        JobCommand::Signal(_) => (&[Running], true, "Nothing of it is running."),
+        JobCommand::Signal(..) => (&[Running], true, "Nothing of it is running."),
         JobCommand::Requeue if tracked.memo.parts.len() > 1 && wanted.is_whole() => {
             return conflict(
                 "Slurm cannot requeue several tasks in their order. Requeue one task, and those that wait for it once it has finished; or clone the job.",

@@ -80,7 +80,9 @@ impl Api {
             let looked = format!("No `nodehouse up` of yours runs here, and there is no agent at {}", socket.display());
             format!("found no portal. Set NODEHOUSE_URL and NODEHOUSE_TOKEN. {looked}")
         })?;
-        let http = builder().unix_socket(short.path()).no_proxy().tls_certs_only([]).build()?;
+        // An agent serves only so many connections at once, so a command that waits keeps none.
+        let http = builder().pool_idle_timeout(Duration::from_millis(200));
+        let http = http.unix_socket(short.path()).no_proxy().tls_certs_only([]).build()?;
         Ok(Self {
             http,
             base: "http://agent".parse()?,

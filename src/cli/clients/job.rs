@@ -57,7 +57,7 @@ pub enum Command {
     /// Send a signal to every process of jobs
     Signal {
         /// USR1, USR2, HUP, INT, QUIT, ALRM, TERM, STOP or CONT
-        #[arg(value_parser = parse_signal)]
+        #[arg(value_parser = Signal::named)]
         signal: Signal,
         #[command(flatten)]
         targets: Targets,
@@ -155,10 +155,6 @@ impl fmt::Display for Target {
     }
 }
 
-fn parse_signal(text: &str) -> Result<Signal, String> {
-    text.to_ascii_uppercase().trim_start_matches("SIG").parse()
-}
-
 #[derive(clap::Args, Serialize)]
 pub struct Filter {
     /// An id, or part of a name, project or owner
@@ -223,7 +219,8 @@ impl Command {
             Self::Hold(targets) => order(targets, "hold", json!({}), JobCommand::Hold).await,
             Self::Release(targets) => order(targets, "release", json!({}), JobCommand::Release).await,
             Self::Signal { signal, targets } => {
-                order(targets, "signal", json!({"signal": signal}), JobCommand::Signal(signal)).await
+                order(targets, "signal", json!({"signal": signal}), JobCommand::Signal(signal, Default::default()))
+                    .await
             }
             Self::Set { targets, time_limit, priority, name, hold_until, run_until_canceled } => {
                 let change = JobChange { name, priority, hold_until, run_until_canceled, ..JobChange::default() };

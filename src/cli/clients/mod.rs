@@ -27,6 +27,7 @@ mod rsh;
 mod rules;
 mod screen;
 mod settings;
+pub mod slurm;
 mod submit;
 mod task;
 mod token;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use crate::agent::is_own_link;
 use crate::config::head::{ClusterConfig, HeadConfig};
 use crate::model::cluster::ClusterKind;
 use crate::model::os_text;
@@ -18,10 +19,8 @@ const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 pub fn add_cluster(config: &mut HeadConfig, account: &str) -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     for program in ["sbatch", "squeue", "sinfo", "scontrol", "scancel"] {
-        let is_there =
-            std::env::split_paths(&path).any(|folder| folder.is_absolute() && folder.join(program).is_file());
         ensure!(
-            is_there,
+            crate::cli::clients::slurm::slurms_own(program).is_some(),
             "{program} is not on PATH; run this on a login node, after loading Slurm's module if it has one"
         );
     }
@@ -33,11 +32,12 @@ pub fn add_cluster(config: &mut HeadConfig, account: &str) -> Result<()> {
         "the settings already have a cluster named {NAME}; leave out --slurm, or rename it"
     );
     let variable = |name: &&str| Some((name.to_string(), os_text::encode(std::env::var_os(name)?)));
+    let folders = std::env::split_paths(&path).filter(|folder| !is_own_link(&folder.join("srun")));
     let cluster = ClusterConfig {
         name: NAME.into(),
         kind: ClusterKind::Slurm,
         account: account.into(),
-        path: Some(os_text::encode(&path)),
+        path: Some(os_text::encode(std::env::join_paths(folders)?)),
         env: VARIABLES.iter().filter_map(variable).collect(),
         is_personal: true,
         ..ClusterConfig::default()

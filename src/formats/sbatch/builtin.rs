@@ -2,21 +2,26 @@
 //! warning, or refused by name.
 
 use super::Script;
-use super::options::{Directive, Support};
+use super::lines::place;
+use super::options::{Directive, OF_THE_COMMAND, Support};
 use super::paths::Patterns;
 use super::wishes::Wishes;
-use crate::model::batch::Batch;
+use crate::model::batch::{Batch, DEFAULT_PARTITION};
 use crate::model::settings::Settings;
 use crate::model::spec::{Environment, JobSpec, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB, TaskKind, TaskSpec, Unit};
 use crate::model::sweep::{Sweep, span};
 
 impl Script {
+    fn of_the_job(&self) -> impl Iterator<Item = &Directive> {
+        self.directives.iter().filter(|it| !self.has_command_line || !OF_THE_COMMAND.contains(&it.option.name))
+    }
+
     /// Why the built-in scheduler will not run it.
     pub fn builtin_refusal(&self) -> Option<String> {
         let refusal = |it: &Directive, why: &str| {
-            format!("Line {}, --{}: the built-in scheduler {why}. Take the option out.", it.line, it.option.name)
+            self.about(it.option.name, &format!("the built-in scheduler {why}. Take the option out."))
         };
-        let refused = self.directives.iter().find_map(|it| match it.option.support {
+        let refused = self.of_the_job().find_map(|it| match it.option.support {
             Support::Refused(why) => Some(refusal(it, why)),
             _ => None,
         });
@@ -28,23 +33,18 @@ impl Script {
 
     /// What the built-in scheduler does otherwise than Slurm.
     pub fn builtin_warnings(&self) -> Vec<String> {
-        let ignored = self.directives.iter().filter(|it| it.option.support == Support::Ignored);
-        let ignored: Vec<_> = ignored.map(|it| format!("--{} (line {})", it.option.name, it.line)).collect();
+        let ignored = self.of_the_job().filter(|it| it.option.support == Support::Ignored);
+        let ignored: Vec<_> =
+            ignored.map(|it| format!("--{} ({})", it.option.name, place(it.line).to_lowercase())).collect();
         let ignored = (!ignored.is_empty()).then(|| format!("The built-in scheduler ignores {}.", ignored.join(", ")));
-        let note = |option, applies: bool, text| {
-            self.directive(option).filter(|_| applies).map(|it| format!("Line {}, --{option}: {text}", it.line))
-        };
+        let note = |option, applies: bool, text| applies.then(|| self.about(option, text));
         let share = "the built-in scheduler gives the cores' usual share, not all of the node's memory.";
         let is_list = self.value("partition").is_some_and(|names| names.contains(','));
-        let srun = self.srun_line.filter(|_| self.is_batch());
         let warnings = [
             ignored,
             note("mem", self.memory_mb == Some(0), share),
             note("mem-per-cpu", self.memory_per_core_mb == Some(0), share),
             note("partition", is_list, "the built-in scheduler uses only the first of these."),
-            srun.map(|line| {
-                format!("Line {line}: the built-in scheduler has no srun. Run the program directly, or with mpirun.")
-            }),
         ];
         warnings.into_iter().flatten().chain(self.wishes().unwrap_or_default().warnings).collect()
     }
@@ -72,7 +72,13 @@ impl Script {
     /// On each node.
     fn cores(&self, wishes: &Wishes) -> Option<u32> {
         let factors = [wishes.processes_per_node, self.cores_per_task].into_iter().flatten();
-        factors.reduce(u32::saturating_mul).max(self.least_cores)
+        let per_gpu = self.value("cpus-per-gpu").and_then(|each| each.parse::<u32>().ok());
+        let for_gpus = per_gpu.zip(wishes.gpus).map(|(each, gpus)| each.saturating_mul(gpus));
+        factors.reduce(u32::saturating_mul).max(self.least_cores).max(for_gpus)
+    }
+
+    fn partition(&self) -> Option<String> {
+        Some(self.value("partition")?.split(',').find(|name| !name.is_empty())?.to_ascii_lowercase())
     }
 
     /// Of one run, if `--cpus-per-task` is given from outside.
@@ -82,9 +88,9 @@ impl Script {
     }
 
     pub(super) fn node_groups(&self) -> Vec<String> {
-        let partition = self.value("partition").and_then(|names| names.split(',').find(|name| !name.is_empty()));
+        let partition = self.partition().filter(|name| name != DEFAULT_PARTITION);
         let features = self.value("constraint").into_iter().flat_map(|names| names.split(['&', ',']));
-        partition.into_iter().chain(features).map(str::to_ascii_lowercase).collect()
+        partition.into_iter().chain(features.map(str::to_ascii_lowercase)).collect()
     }
 
     /// Fills in what the task at `index` and its job leave unsaid. The job has its name, project and node
@@ -103,6 +109,8 @@ impl Script {
         let asked_cores = if loose.is_some() { self.cores_per_task.or(Some(1)) } else { self.cores(&wishes) };
         let cores = stated.cores.or(asked_cores).unwrap_or(site.default_cores);
         let memory = self.memory_mb.or(self.memory_per_core_mb.map(|each| each.saturating_mul(cores.into())));
+        let per_gpu = self.value("mem-per-gpu").and_then(|each| super::values::memory(each).ok());
+        let memory = memory.or(per_gpu.zip(wishes.gpus).map(|(each, gpus)| each.saturating_mul(gpus.into())));
         let memory = memory.filter(|memory| *memory > 0).map(|memory| memory.max(MIN_MEMORY_MB));
         let patterns = Patterns { job_name: &job.name, user, is_array: sweep.is_some() };
         let mut task = job.tasks[index].clone();
@@ -113,6 +121,14 @@ impl Script {
             let nodes = Some(wishes.nodes).filter(|nodes| *nodes > 1);
             (task.min_units, task.units_per_node) = (nodes.or(loose), nodes.map(|_| 1));
             task.required_nodes = wishes.required_nodes.clone().unwrap_or_default();
+        }
+        // With loose processes, the number of nodes is not known.
+        let is_whole = self.line_of("exclusive").is_some() && self.value("exclusive").is_none();
+        if is_whole && is_alone && !is_shaped && loose.is_none() && job.min_units.or(job.max_units).is_none() {
+            job.unit = Unit::Node;
+        }
+        for name in ["comment", "wckey"] {
+            self.value(name).into_iter().for_each(|it| _ = job.properties.entry(name.into()).or_insert(it.into()));
         }
         task.memory_mb = task.memory_mb.or(memory.filter(|_| job.memory_mb.is_none()));
         task.rerunnable &= self.directive("no-requeue").is_none();
@@ -128,6 +144,7 @@ impl Script {
 
         let mut batch = Batch {
             appends: self.appends,
+            warning: wishes.warning,
             indexes: array.map(|array| array.ranges.clone()).filter(|ranges| ranges.len() > 1).unwrap_or_default(),
             ..Batch::default()
         };
@@ -153,6 +170,9 @@ impl Script {
 
         let mut warnings = Vec::from_iter(self.export(job, &mut task));
         match array.and_then(|array| array.at_once).filter(|_| job.max_cores.is_none()) {
+            Some(runs) if is_alone && job.unit == Unit::Node => {
+                job.max_units = job.max_units.or(Some(runs.saturating_mul(task.units().0)));
+            }
             Some(runs) if is_alone => job.max_cores = Some(runs.saturating_mul(cores).saturating_mul(task.units().0)),
             Some(_) => warnings.push(self.about("array", "its % is ignored in a job of several tasks.")),
             None => {}
@@ -164,7 +184,7 @@ impl Script {
     /// Gives a warning if the submitter's whole environment stays, against the script's wish.
     fn export(&self, job: &mut JobSpec, task: &mut TaskSpec) -> Option<String> {
         let (mut wants_all, mut wants_some) = (false, false);
-        for entry in self.value("export")?.split(',').filter(|entry| !entry.is_empty()) {
+        for entry in super::values::exports(self.value("export")?) {
             match entry.split_once('=') {
                 Some((name, _)) if job.env.contains_key(name) || task.env.contains_key(name) => {}
                 Some((name, value)) => _ = task.env.insert(name.into(), value.into()),
@@ -195,10 +215,8 @@ impl Script {
             ("NTASKS", in_all.map(u64::from)),
             ("NPROCS", in_all.map(u64::from)),
             ("NTASKS_PER_NODE", self.tasks_per_node.and(processes).map(u64::from)),
-            ("TASKS_PER_NODE", Some(processes.unwrap_or(1).into())),
             ("CPUS_PER_TASK", self.cores_per_task.map(|asked| if as_asked { asked } else { shared }.into())),
-            ("CPUS_ON_NODE", Some(cores.into())),
-            ("JOB_CPUS_PER_NODE", Some(cores.into())),
+            ("GPUS_ON_NODE", wishes.gpus.map(u64::from)),
             ("MEM_PER_CPU", per_core),
             ("MEM_PER_NODE", memory_mb.filter(|_| per_core.is_none())),
         ];
@@ -210,15 +228,29 @@ impl Script {
                 ("ARRAY_TASK_STEP", first.step.to_string()),
             ]
         });
-        let names = [("JOB_ACCOUNT", Some(&job.project)), ("JOB_PARTITION", job.node_groups.first())];
+        let is_as_asked = job.node_groups == self.node_groups();
+        let partition = if is_as_asked { self.partition() } else { job.node_groups.first().cloned() };
+        let names = [
+            ("JOB_ACCOUNT", Some(job.project.as_str())),
+            ("JOB_PARTITION", partition.as_deref().or(Some(DEFAULT_PARTITION))),
+            ("JOB_RESERVATION", Some(&job.reservation)),
+            ("JOB_DEPENDENCY", self.value("dependency")),
+            ("JOB_CONSTRAINTS", self.value("constraint")),
+            ("OPEN_MODE", self.appends.then_some("a")),
+            ("GPUS", self.value("gpus")),
+            ("GPUS_PER_NODE", self.value("gpus-per-node")),
+            ("GPUS_PER_TASK", self.value("gpus-per-task")),
+            ("CPUS_PER_GPU", self.value("cpus-per-gpu")),
+            ("MEM_PER_GPU", self.value("mem-per-gpu")),
+        ];
         let names =
-            names.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?.clone())));
+            names.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?.to_owned())));
         let numbers = numbers.into_iter().filter_map(|(name, number)| Some((name, number?.to_string())));
         let all = numbers.chain(array.into_iter().flatten()).chain(names);
         all.map(|(name, value)| (format!("SLURM_{name}"), value)).collect()
     }
 
     pub(super) fn about(&self, option: &str, text: &str) -> String {
-        format!("Line {}, --{option}: {text}", self.directive(option).map_or(1, |it| it.line))
+        format!("{}, --{option}: {text}", place(self.line_of(option).unwrap_or(1)))
     }
 }

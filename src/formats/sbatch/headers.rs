@@ -1,5 +1,6 @@
 //! The headers of all of a job's scripts, beside what the job states outside them, which wins.
 
+use super::lines::place;
 use super::{Ask, Script};
 use crate::model::Invalid;
 use crate::model::settings::Settings;
@@ -85,7 +86,7 @@ impl Headers {
                 ("notify", job.notify != Default::default()),
             ];
             let stated = stated.into_iter().filter_map(|(field, is_stated)| is_stated.then_some(field)).collect();
-            let script = Script::read(text);
+            let script = Script::with_options(text, &task.sbatch_options);
             TaskHeader { warnings: script.warnings.iter().chain(&script.fault).cloned().collect(), script, stated }
         };
         let is_short = !job.script.is_empty();
@@ -193,6 +194,12 @@ impl Headers {
         Ok(())
     }
 
+    /// Whether it is to wait for its owner's earlier jobs of its name.
+    pub fn is_singleton(&self) -> bool {
+        let open = self.tasks.iter().filter(|header| !header.stated.contains(&"depends_on"));
+        open.filter_map(|header| header.script.value("dependency")).any(|it| it.to_lowercase().contains("singleton"))
+    }
+
     pub fn runs(&self, task: usize) -> u32 {
         self.tasks.get(task).map_or(1, |header| header.script.runs())
     }
@@ -243,7 +250,7 @@ impl TaskHeader {
     /// `Line 3, --ntasks and line 4, --cpus-per-task`, for those that the script has.
     fn places<'a>(&self, options: impl Iterator<Item = &'a &'a str> + Clone) -> Option<String> {
         let used = self.script.directives.iter().filter(|it| options.clone().any(|option| *option == it.option.name));
-        let places: Vec<_> = used.map(|it| format!("{}, --{}", it.line, it.option.name)).collect();
-        (!places.is_empty()).then(|| format!("Line {}", places.join(" and line ")))
+        let places: Vec<_> = used.map(|it| format!("{}, --{}", place(it.line), it.option.name)).collect();
+        places.into_iter().reduce(|all, next| format!("{all} and {}", next.to_lowercase()))
     }
 }

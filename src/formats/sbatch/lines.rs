@@ -5,6 +5,13 @@ use crate::model::shorten;
 /// sbatch still takes the second, older spelling.
 const MARKS: [&str; 2] = ["#SBATCH", "#SLURM"];
 
+/// In place of the number of a line.
+pub const COMMAND_LINE: u32 = 0;
+
+pub fn place(line: u32) -> String {
+    if line == COMMAND_LINE { "Command line".into() } else { format!("Line {line}") }
+}
+
 pub struct Word {
     pub line: u32,
     pub text: String,

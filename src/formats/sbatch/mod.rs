@@ -4,24 +4,26 @@
 mod builtin;
 mod headers;
 mod lines;
-mod options;
-mod paths;
+pub mod options;
+pub mod paths;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod values;
 mod wishes;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::headers::Headers;
-use self::lines::Header;
-use self::options::{Directive, Parsed};
+use self::lines::{COMMAND_LINE, Header, place};
+use self::options::{Directive, KNOWN, Operands, Parsed};
 use self::values::Array;
+pub use self::wishes::begin;
 use crate::model::spec::unix_text;
 use crate::model::{shorten, units};
 
 /// Of one kind, for one script.
 const MAX_WARNINGS: usize = 10;
+const SIZES: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 
 /// What a script asks for.
 #[derive(Debug, Default)]
@@ -44,12 +46,14 @@ pub struct Script {
     least_cores: Option<u32>,
     appends: bool,
     second_part: Option<u32>,
-    srun_line: Option<u32>,
+    /// Whether it came through `sbatch`.
+    has_command_line: bool,
 }
 
 /// One `#SBATCH` option, in words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Ask {
+    /// 0 for the command line.
     pub line: u32,
     /// Its long name, such as `--time`.
     pub option: String,
@@ -61,18 +65,26 @@ pub struct Ask {
 
 impl Script {
     pub fn read(text: &str) -> Self {
+        Self::with_options(text, &[])
+    }
+
+    /// The words of a command line win over the header.
+    pub fn with_options(text: &str, options: &[String]) -> Self {
         let text = unix_text(text);
         let Header { words, second_part, mut warnings, fault } = Header::of(&text);
-        let parsed = Parsed::of(words);
+        let mut parsed = Parsed::of(&KNOWN, words, Operands::Refused);
+        let given = Parsed::of_arguments(&KNOWN, options, Operands::Refused);
+        parsed.directives.extend(given.directives);
+        parsed.unknown.extend(given.unknown);
         warnings.extend(parsed.unknown.iter().take(MAX_WARNINGS).map(|(line, option)| {
             let advice = if option == "--workdir" { " It is now called --chdir." } else { "" };
-            format!("Line {line}: {option} is an unknown option. Slurm refuses it unless a plug-in adds it.{advice}")
+            let place = place(*line);
+            format!("{place}: {option} is an unknown option. Slurm refuses it unless a plug-in adds it.{advice}")
         }));
         let unlisted = parsed.unknown.len().saturating_sub(MAX_WARNINGS);
         warnings.extend((unlisted > 0).then(|| format!("There are {unlisted} more unknown options.")));
-        let srun_line = (1..).zip(text.lines()).find(|(_, text)| text.split_whitespace().next() == Some("srun"));
-        let mut script = Self { warnings, second_part, srun_line: srun_line.map(|(line, _)| line), ..Self::default() };
-        script.fault = fault.or(script.add_all(parsed.directives).err()).or(parsed.fault);
+        let mut script = Self { warnings, second_part, has_command_line: !options.is_empty(), ..Self::default() };
+        script.fault = fault.or(script.add_all(parsed.directives).err()).or(parsed.fault).or(given.fault);
         script
     }
 
@@ -113,20 +125,30 @@ impl Script {
         for directive in directives {
             self.add(&directive).map_err(|wanted| directive.is_not(wanted))?;
             let is_requeue = |it: &Directive| it.option.name.ends_with("requeue");
-            let is_replaced =
-                |it: &Directive| it.option.name == directive.option.name || (is_requeue(it) && is_requeue(&directive));
+            let is_memory = |it: &Directive| SIZES.contains(&it.option.name);
+            let is_replaced = |it: &Directive| {
+                it.option.name == directive.option.name
+                    || is_requeue(it) && is_requeue(&directive)
+                    || is_memory(it)
+                        && is_memory(&directive)
+                        && it.line > directive.line
+                        && directive.line == COMMAND_LINE
+            };
             self.directives.retain(|earlier| !is_replaced(earlier));
             self.directives.push(directive);
         }
+        self.memory_mb = self.memory_mb.filter(|_| self.directive("mem").is_some());
+        self.memory_per_core_mb = self.memory_per_core_mb.filter(|_| self.directive("mem-per-cpu").is_some());
         // Unlike the others, an array that a later one replaces is never looked at.
         let array = self.directive("array").filter(|it| !it.value.is_empty());
         self.array = array.map(|it| values::array(&it.value).map_err(|wanted| it.is_not(wanted))).transpose()?;
-        let sizes: Vec<_> = ["mem", "mem-per-cpu", "mem-per-gpu"].iter().filter_map(|it| self.directive(it)).collect();
+        let sizes: Vec<_> = SIZES.iter().filter_map(|it| self.directive(it)).collect();
         if let [one, other, ..] = sizes[..] {
             let (line, one, other) = (one.line.max(other.line), one.option.name, other.option.name);
-            return Err(format!("Line {line}: --{one} and --{other} exclude each other. Keep one."));
+            return Err(format!("{}: --{one} and --{other} exclude each other. Keep one.", place(line)));
         }
-        let literal = self.directives.iter().filter(|it| it.value.contains('$')).take(MAX_WARNINGS);
+        let literal =
+            self.directives.iter().filter(|it| it.value.contains('$') && it.line != COMMAND_LINE).take(MAX_WARNINGS);
         self.warnings.extend(literal.map(|Directive { line, option, .. }| {
             format!("Line {line}: the $ in --{} stays as it is; #SBATCH expands no variables.", option.name)
         }));
@@ -144,6 +166,7 @@ impl Script {
             "cpus-per-task" => self.cores_per_task = Some(values::count(value)?),
             "mincpus" => self.least_cores = Some(values::count(value)?),
             "open-mode" => self.appends = values::appends(value)?,
+            "cpus-per-gpu" => _ = values::count(value)?,
             "time-min" => _ = values::time(value)?,
             "mem-per-gpu" | "tmp" => _ = values::memory(value)?,
             _ => {}
@@ -184,6 +207,6 @@ impl Script {
 
 impl Directive {
     fn is_not(&self, wanted: &str) -> String {
-        format!("Line {}, --{}: {:?} is not {wanted}.", self.line, self.option.name, shorten(&self.value, 70))
+        format!("{}, --{}: {:?} is not {wanted}.", place(self.line), self.option.name, shorten(&self.value, 70))
     }
 }

@@ -1,7 +1,7 @@
 //! From Slurm's `%` patterns in file names to the placeholders of a task.
 
 /// What `%a` is outside an array.
-const NO_INDEX: &str = "4294967294";
+pub const NO_INDEX: &str = "4294967294";
 const MAX_WIDTH: usize = 10;
 
 pub struct Patterns<'a> {
@@ -13,34 +13,41 @@ pub struct Patterns<'a> {
 impl Patterns<'_> {
     /// Slurm gives each run of an array an id of its own. Here `%j` tells them apart as `12_3`.
     pub fn translate(&self, path: &str) -> String {
-        if path.eq_ignore_ascii_case("none") {
-            return "/dev/null".into();
-        }
-        // A backslash anywhere switches the patterns off.
-        if path.contains('\\') {
-            return path.replace('\\', "");
-        }
-        let (mut result, mut rest) = (String::new(), path);
-        while let Some((before, after)) = rest.split_once('%') {
-            let mut letters = after.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
-            let digits = &after[..after.len() - letters.as_str().len()];
-            let width = if digits.is_empty() { 0 } else { digits.parse().unwrap_or(MAX_WIDTH).min(MAX_WIDTH) };
+        expand(path, |letter, width| {
             let padded = |name| if width > 1 { format!("{{{name}:{width}}}") } else { format!("{{{name}}}") };
-            let meaning = match letters.next() {
-                Some('j' | 'J') if self.is_array => Some(padded("job") + "_{value}"),
-                Some('j' | 'J' | 'A') => Some(padded("job")),
-                Some('a') => Some(if self.is_array { padded("value") } else { NO_INDEX.into() }),
-                Some('n' | 't') => Some("0".repeat(width.max(1))),
-                Some('N') => Some("{node}".into()),
-                Some('s') => Some("batch".into()),
-                Some('u') => Some(self.user.into()),
-                Some('x') => Some(self.job_name.into()),
-                Some('%') => Some("%".into()),
-                _ => None,
-            };
-            rest = if meaning.is_some() { letters.as_str() } else { after };
-            result.extend([before, meaning.as_deref().unwrap_or("%")]);
-        }
-        result + rest
+            Some(match letter {
+                'j' | 'J' if self.is_array => padded("job") + "_{value}",
+                'j' | 'J' | 'A' => padded("job"),
+                'a' if self.is_array => padded("value"),
+                'a' => NO_INDEX.into(),
+                'n' | 't' => "0".repeat(width.max(1)),
+                'N' => "{node}".into(),
+                's' => "batch".into(),
+                'u' => self.user.into(),
+                'x' => self.job_name.into(),
+                _ => return None,
+            })
+        })
     }
+}
+
+/// `meaning` is given each pattern's letter and width.
+pub fn expand(path: &str, meaning: impl Fn(char, usize) -> Option<String>) -> String {
+    if path.eq_ignore_ascii_case("none") {
+        return "/dev/null".into();
+    }
+    // A backslash anywhere switches the patterns off.
+    if path.contains('\\') {
+        return path.replace('\\', "");
+    }
+    let (mut result, mut rest) = (String::new(), path);
+    while let Some((before, after)) = rest.split_once('%') {
+        let mut letters = after.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
+        let digits = &after[..after.len() - letters.as_str().len()];
+        let width = if digits.is_empty() { 0 } else { digits.parse().unwrap_or(MAX_WIDTH).min(MAX_WIDTH) };
+        let meaning = letters.next().and_then(|it| if it == '%' { Some("%".into()) } else { meaning(it, width) });
+        rest = if meaning.is_some() { letters.as_str() } else { after };
+        result.extend([before, meaning.as_deref().unwrap_or("%")]);
+    }
+    result + rest
 }

@@ -70,7 +70,7 @@ fn what_slurm_refuses_is_a_fault_that_names_its_line() {
         ("–-time=5", "type its dashes, quotes and spaces again"),
         ("--time=5\u{a0}", "Line 2, --time: \"5\\u{a0}\" is not a time"),
         ("-J it's", "Line 2: the ' in -J it's is never closed."),
-        ("--cpus=2", "--cpus could mean any of --cpus-per-task, --cpus-per-gpu."),
+        ("--cpus=2", "--cpus could mean any of --cpus-per-gpu, --cpus-per-task."),
         ("-mem=4G", "Line 2: -mem needs two dashes."),
         ("--requeue=1", "--requeue takes no value."),
         ("-J", "--job-name needs a value."),
@@ -252,6 +252,14 @@ fn what_is_stated_outside_the_script_wins_and_the_sites_defaults_come_last() {
 }
 
 #[test]
+fn a_command_line_wins_over_the_header() {
+    let task = json!({"script": script("-J wing --mem=1G -W --gres=gpu:2 --cpus-per-gpu=3"), "sbatch_options": ["-J", "a $b", "--mem-per-cpu=20", "--nice"]});
+    let (job, warnings) = honoured_at(&Settings::default(), json!({"tasks": [task]})).unwrap();
+    assert_eq!((job.name.as_str(), job.needs(0)), ("a $b", (6, Some(120))));
+    assert_eq!(warnings, ["The built-in scheduler ignores --nice (command line)."]);
+}
+
+#[test]
 fn the_submitters_variables_are_dropped_only_on_request() {
     let cases = [("ALL,A=1", true, 0), ("NONE", false, 0), ("A=1", false, 0), ("B", true, 1)];
     for (export, is_kept, warnings) in cases {
@@ -277,7 +285,8 @@ fn what_the_built_in_scheduler_cannot_do_is_refused_at_its_line() {
     let cases = [
         ("-t 5\n--gres=fpga:2", "Line 3, --gres: the built-in scheduler takes only GPUs of one type"),
         ("-N 3 -w a,b", "Line 2, --nodelist: the built-in scheduler adds no nodes"),
-        ("-d singleton", "Line 2, --dependency:"),
+        ("-d after:7+5", "Line 2, --dependency:"),
+        ("--signal=XCPU@5", "Line 2, --signal: the built-in scheduler takes only USR1"),
         ("-d afterok:7?afterok:8", "Line 2, --dependency:"),
         ("-x 'n[1-'", "Line 2, --exclude:"),
         ("-C a|b", "Line 2, --constraint:"),

@@ -74,6 +74,16 @@ pub fn appends(text: &str) -> Result<bool, &'static str> {
     }
 }
 
+/// The entries of `--export`. Quotes keep a comma in its entry, and stay in the value.
+pub fn exports(text: &str) -> Vec<&str> {
+    let mut open = None;
+    let is_between = |c: char| {
+        open = if open == Some(c) { None } else { open.or(Some(c).filter(|c| matches!(c, '"' | '\''))) };
+        c == ',' && open.is_none()
+    };
+    text.split(is_between).filter(|entry| !entry.is_empty()).collect()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
     /// Not empty. Each ends on its last index, and before the next begins.

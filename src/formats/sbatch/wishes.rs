@@ -10,6 +10,8 @@ use jiff::tz::TimeZone;
 
 use super::Script;
 use super::values::count;
+use crate::model::batch::Warning;
+use crate::model::command::{Reach, Signal};
 use crate::model::hostlist;
 use crate::model::spec::{JobDependency, Milestone, Notify};
 use crate::model::typed::{parse_licenses, parse_moment};
@@ -30,6 +32,7 @@ pub struct Wishes {
     pub depends_on: Option<Vec<JobDependency>>,
     pub begin: Option<Timestamp>,
     pub notify: Option<Notify>,
+    pub warning: Option<Warning>,
     pub warnings: Vec<String>,
 }
 
@@ -39,8 +42,14 @@ impl Script {
             licenses: self.read_option("licenses", "licences such as ansys:2,matlab", licenses)?,
             depends_on: self.read_option("dependency", DEPENDENCIES, dependencies)?,
             begin: self.read_option("begin", BEGINNINGS, |text| begin(text, Timestamp::now()))?,
+            warning: self.read_option("signal", WARNINGS, warning)?,
             ..Wishes::default()
         };
+        if self.value("dependency").is_some_and(|it| it.contains('_') || it.to_ascii_lowercase().contains("aftercorr"))
+        {
+            let text = "the built-in scheduler waits for the whole array, and not for single runs of it.";
+            wishes.warnings.push(self.about("dependency", text));
+        }
         self.spread(&mut wishes)?;
         self.ask_for_gpus(&mut wishes)?;
         self.ask_for_mail(&mut wishes);
@@ -123,30 +132,42 @@ fn licenses(text: &str) -> Option<BTreeMap<String, u32>> {
     parse_licenses(&text.replace('*', ":")).ok().filter(|_| !text.contains('|'))
 }
 
-const DEPENDENCIES: &str = "after, afterany, afterok and afternotok with whole jobs' ids, such as afterok:12:13";
+const DEPENDENCIES: &str = "singleton, and after, afterany, afterok, afternotok and aftercorr with ids and joined by commas, such as afterok:12:13";
 
 fn dependencies(text: &str) -> Option<Vec<JobDependency>> {
     let mut all = Vec::new();
-    for entry in text.split(',') {
+    for entry in text.split(',').filter(|entry| !entry.eq_ignore_ascii_case("singleton")) {
         let (kind, ids) = entry.split_once(':').unwrap_or(("afterany", entry));
         let until = match &*kind.to_ascii_lowercase() {
             "after" => Milestone::Started,
             "afterany" => Milestone::Ended,
-            "afterok" => Milestone::Finished,
+            "afterok" | "aftercorr" => Milestone::Finished,
             "afternotok" => Milestone::Failed,
             _ => return None,
         };
         for id in ids.split(':') {
+            let id = id.split_once('_').map_or(id, |(job, _)| job);
             all.push(JobDependency { job: count(id).ok()?.into(), until });
         }
     }
     Some(all)
 }
 
+const WARNINGS: &str = "USR1, USR2, HUP, INT, QUIT, ALRM, TERM, STOP or CONT, written like USR1@90 or B:10@90";
+
+/// `R:` is about reservations, and has no bearing on the signal.
+fn warning(text: &str) -> Option<Warning> {
+    let (flags, rest) = text.split_once(':').unwrap_or(("", text));
+    let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
+    let reach = if flags.contains(['B', 'b']) { Reach::Script } else { Reach::Steps };
+    let warning = Warning { signal: Signal::named(name).ok()?, reach, seconds_before: seconds.parse().ok()? };
+    flags.chars().all(|flag| "BRbr".contains(flag)).then_some(warning)
+}
+
 const BEGINNINGS: &str = "times such as now+2hours, 18:00, tomorrow or 2027-01-31T18:00";
 
 /// Clock times are in the head's zone, and one that has passed means tomorrow's.
-fn begin(text: &str, now: Timestamp) -> Option<Timestamp> {
+pub fn begin(text: &str, now: Timestamp) -> Option<Timestamp> {
     let text = text.to_ascii_lowercase();
     if let Some(wait) = text.strip_prefix("now+") {
         let number = wait.trim_end_matches(char::is_alphabetic);

@@ -137,6 +137,12 @@ impl JobSpec {
         }
         check_text("command", &task.command, MAX_COMMAND_BYTES)?;
         check_text("script", &task.script, MAX_SCRIPT_BYTES)?;
+        for (field, words) in [("arguments", &task.arguments), ("sbatch_options", &task.sbatch_options)] {
+            refuse_if(!words.is_empty() && task.script.is_empty(), field, &format!("Only a script takes {field}."))?;
+            check_text(field, &words.join(" "), MAX_COMMAND_BYTES)?;
+        }
+        let is_wrapped = !self.software.is_empty() && !task.arguments.is_empty();
+        refuse_if(is_wrapped, "arguments", "A script with arguments must load its software itself.")?;
         check_resources(task.cores, task.memory_mb)?;
         check_paths(&task.work_dir, &task.stdout, &task.stderr)?;
         check_environment("env", &task.env)?;

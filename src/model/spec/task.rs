@@ -46,6 +46,12 @@ pub struct TaskSpec {
     pub command: String,
     /// Run by the interpreter on its `#!` line, or else by bash.
     pub script: String,
+    /// For the script.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<String>,
+    /// Words of sbatch's command line, such as `--time=5`. They win over the script's `#SBATCH` lines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sbatch_options: Vec<String>,
     /// Each value is in `$NODEHOUSE_VALUE`, and `{value}` stands for it in paths.
     pub sweep: Option<Sweep>,
     /// Also replace `*` in the command and in file paths by the value, as HPC Pack does.
@@ -103,6 +109,8 @@ impl Default for TaskSpec {
             kind: TaskKind::Basic,
             command: String::new(),
             script: String::new(),
+            arguments: Vec::new(),
+            sbatch_options: Vec::new(),
             sweep: None,
             asterisk: false,
             cores: None,

@@ -218,6 +218,8 @@ async fn attempts_are_paged_and_give_ranges(lab: Lab) -> Result<()> {
         state,
         superseded: false,
         node: "cn1".into(),
+        hosts: vec![("cn1".into(), 2)],
+        cause: None,
         started_at: at(2),
         ended_at: (state != AttemptState::Running).then(|| at(3)),
         exit_code: (state == AttemptState::Failed).then_some(-1),

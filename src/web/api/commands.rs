@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 use super::Reply;
 use super::jobs::JobPath;
 use crate::model::Invalid;
-use crate::model::command::{JobCommand, JobPart, Manner, Signal};
+use crate::model::command::{JobCommand, JobPart, Manner, Reach, Signal};
 use crate::model::job::Job;
 use crate::service::Caller;
 use crate::web::Portal;
@@ -53,6 +53,7 @@ impl Stopping {
 struct NewSignal {
     #[schema(required, nullable = false)]
     signal: Option<Signal>,
+    reach: Reach,
     task: Option<u32>,
     value: Option<i64>,
 }
@@ -117,7 +118,7 @@ async fn release_job(
     obey(portal, caller, at, JobCommand::Release, part).await
 }
 
-/// Send a signal to every process of a job
+/// Send a signal to a job's processes
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/signal", tag = "jobs", params(JobPath),
     request_body = NewSignal, responses((status = OK, body = Job)))]
 async fn signal_job(
@@ -127,7 +128,7 @@ async fn signal_job(
     Json(new): Json<NewSignal>,
 ) -> Reply<Job> {
     let signal = new.signal.ok_or_else(|| Invalid::new("signal", "Name a signal, such as USR1."))?;
-    obey(portal, caller, at, JobCommand::Signal(signal), JobPart { task: new.task, value: new.value }).await
+    obey(portal, caller, at, JobCommand::Signal(signal, new.reach), JobPart { task: new.task, value: new.value }).await
 }
 
 /// Change the time limit of a job that has not ended

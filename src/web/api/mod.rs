@@ -15,6 +15,7 @@ mod launches;
 mod log;
 mod nodes;
 mod notices;
+mod outlines;
 mod output;
 mod own_account;
 mod people;
@@ -77,6 +78,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         amendments::routes(),
         rules::routes(),
         tasks::routes(),
+        outlines::routes(),
         output::routes(),
         nodes::routes(),
         log::routes(),

@@ -82,7 +82,7 @@ async fn get_task_map(State(portal): State<Portal>, caller: Caller, Path(at): Pa
 
 /// Run a program inside a job of yours, on one of its nodes
 ///
-/// This is for `nodehouse rsh`. The node connects to `call_back`, and the program starts when the caller answers there.
+/// This is for `nodehouse rsh` and `srun`. The node connects to `call_back`, and the program starts when the caller answers there.
 #[utoipa::path(post, path = "/clusters/{cluster}/jobs/{id}/steps", tag = "tasks", params(JobPath),
     request_body = Step, responses((status = NO_CONTENT)))]
 async fn start_step(

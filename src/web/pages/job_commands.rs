@@ -16,7 +16,9 @@ use crate::web::Portal;
 use crate::web::request::Path;
 
 pub fn routes() -> Router<Portal> {
-    let signal = |fields: &Fields| fields.required("signal", str::parse).map(JobCommand::Signal);
+    let signal = |fields: &Fields| {
+        fields.required("signal", str::parse).map(|signal| JobCommand::Signal(signal, Default::default()))
+    };
     let time_limit = |fields: &Fields| {
         fields.required("time_limit_seconds", parse_duration).map(|seconds| JobCommand::TimeLimit { seconds })
     };

@@ -115,6 +115,8 @@ pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
     Ok(TaskSpec {
         command: if_chosen("command"),
         script: if_chosen("script"),
+        arguments: fields.optional(&at("arguments"), parse_words)?.unwrap_or_default(),
+        sbatch_options: fields.optional(&at("sbatch_options"), parse_words)?.unwrap_or_default(),
         asterisk: (sweep.is_some() || place.kind != TaskKind::Basic) && fields.has(&at("asterisk")),
         sweep: sweep.transpose()?,
         cores: fields.optional(&at("cores"), number)?,
@@ -139,6 +141,14 @@ pub fn task(fields: &Fields, prefix: &str) -> Result<TaskSpec, Invalid> {
         properties: fields.optional(&at("properties"), parse_environment)?.unwrap_or_default(),
         ..place
     })
+}
+
+fn parse_words(text: &str) -> Result<Vec<String>, String> {
+    shlex::split(text).ok_or_else(|| "A quote is never closed".into())
+}
+
+pub fn write_words(words: &[String]) -> String {
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
 /// Reads lines of `NAME=value`, also as they are pasted from a script: with `export`, quotes and comments.

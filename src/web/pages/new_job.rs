@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::files::read_script;
 use super::form::{Choice, Fields, choices, exact_memory, filled, number, priority_choices, word_choices};
 use super::graph::Graph;
-use super::job_form::{self, write_environment};
+use super::job_form::{self, write_environment, write_words};
 use super::show::{Figure, Link, Moment};
 use super::viewer::Viewer;
 use crate::formats::hpc_pack::JobFile;

@@ -25,6 +25,8 @@ pub struct Memo {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub short_of_memory: BTreeSet<u32>,
     pub mishaps: u32,
+    /// How often all of it has been queued again.
+    pub restarts: u32,
     pub hold: Option<Hold>,
     /// The jobs that it still waits for.
     pub awaited: Vec<Awaited>,

@@ -130,6 +130,7 @@ impl ActiveJob {
         } else {
             self.job.reason = self.why_it_waits(held, pause);
         }
+        self.job.facts.obstacle = self.obstacle(pause.is_some()).filter(|_| !is_over);
         let (is_queued, facts) = (self.job.state == JobState::Queued, &mut self.job.facts);
         (facts.held, facts.suspended) = (self.memo.hold.is_some() && !is_over, self.memo.suspended_at.is_some());
         facts.awaits_jobs = !self.memo.awaited.is_empty() && !is_over;

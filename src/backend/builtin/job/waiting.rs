@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::ActiveJob;
 use crate::backend::builtin::allocation::Allocation;
 use crate::model::NodeKey;
-use crate::model::job::JobState;
+use crate::model::job::{JobState, Obstacle};
 use crate::model::node::{Health, Node};
 use crate::model::spec::TaskKind;
-use crate::scheduler::{Demand, Share, WaitReason, Want};
+use crate::scheduler::{Demand, Meter, Share, WaitReason, Want};
 
 impl ActiveJob {
     /// `lent` is what it needs back, if it is suspended.
@@ -56,6 +56,29 @@ impl ActiveJob {
         let awaited = || self.memo.awaited.iter().max_by_key(|it| it.state.has_ended()).map(|it| it.reason());
         let until = self.spec.hold_until.filter(|until| now < *until);
         hold.or_else(awaited).or_else(|| until.map(|_| "Held until the time that was set for it.".into()))
+    }
+
+    /// For programs, what [`Self::why_it_waits`] tells people.
+    pub fn obstacle(&self, is_paused: bool) -> Option<Obstacle> {
+        use WaitReason::*;
+        let awaited = &self.memo.awaited;
+        Some(match (&self.memo.hold, &self.waits) {
+            _ if self.stop().is_some() => Obstacle::Stopping,
+            (Some(hold), _) if hold.is_imposed => Obstacle::OperatorsHold,
+            (Some(_), _) => Obstacle::OwnHold,
+            _ if awaited.iter().any(|it| it.state.has_ended()) => Obstacle::JobsInVain,
+            _ if !awaited.is_empty() => Obstacle::Jobs,
+            _ if self.spec.hold_until.is_some_and(|until| Timestamp::now() < until) => Obstacle::StartTime,
+            _ if is_paused => Obstacle::Pause,
+            (_, None) => return None,
+            (_, Some(Room { .. } | Preempting | Suspended | Reconnecting)) => Obstacle::Room,
+            (_, Some(Behind | WouldDelay)) => Obstacle::Turn,
+            (_, Some(OwnLimit)) => Obstacle::OwnLimit,
+            (_, Some(Limit { meter: Meter::License(_), .. })) => Obstacle::Licenses,
+            (_, Some(Limit { .. } | Budget(_))) => Obstacle::SiteLimit,
+            (_, Some(BeforeReservation(_) | AfterReservation(_) | OutsideReservation(_))) => Obstacle::Reservation,
+            (_, Some(_)) => Obstacle::Nodes,
+        })
     }
 
     /// Lets a task go once those that it depends on have finished, and cancels it once one of them cannot.
