@@ -101,7 +101,7 @@ impl Cluster {
         if lent.is_empty() {
             let memo = &mut self.job(job).memo;
             (memo.suspended_at, memo.suspended_ms) =
-                (None, memo.suspended_ms + now.duration_since(since).as_millis() as i64);
+                (None, memo.suspended_ms + now.duration_since(since).as_millis().max(0) as i64);
         }
         lent
     }

@@ -26,9 +26,11 @@ mod tests;
 mod trials;
 mod workstations;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
@@ -173,9 +175,11 @@ impl Backend for Builtin {
     }
 }
 
-/// After a failed commit, memory is ahead of the store. All is then rebuilt as after a restart.
+/// After a failed commit, memory is ahead of the store. All is then rebuilt as after a restart, and so after a panic.
 async fn own(mut cluster: Cluster, mut commands: mpsc::Receiver<Command>, mut events: mpsc::Receiver<AgentEvent>) {
-    while let Err(mut error) = serve(&mut cluster, &mut commands, &mut events).await {
+    loop {
+        let served = AssertUnwindSafe(serve(&mut cluster, &mut commands, &mut events)).catch_unwind().await;
+        let Err(mut error) = served.unwrap_or_else(|_| Err(anyhow::anyhow!("the scheduler panicked"))) else { return };
         let site = cluster.abandon();
         cluster = loop {
             if error.is::<Superseded>() {

@@ -212,7 +212,9 @@ impl Work<'_> {
 
     fn conclude(&mut self, mut attempt: Attempt) {
         self.allocation.grants.entry(attempt.grant).and_modify(|grant| grant.run = None);
-        let took = attempt.ended_at.unwrap_or(self.now).duration_since(attempt.started_at).as_millis() as u64;
+        // The head's clock may have been set back meanwhile.
+        let ended_at = *attempt.ended_at.insert(attempt.ended_at.unwrap_or(self.now).max(attempt.started_at));
+        let took = ended_at.duration_since(attempt.started_at).as_millis() as u64;
         let run_ms = &mut self.job.task(attempt.task).run_ms;
         *run_ms = Some(run_ms.map_or(took, |usual| (3 * usual + took).div_ceil(4)));
         attempt.superseded |= attempt.state == AttemptState::Lost;

@@ -1,6 +1,7 @@
 //! Seeded faults, several at a time, while jobs are submitted and run. `docs/reliability.md` has the method.
 //! For a long campaign, set `NODEHOUSE_FAULTS` and `NODEHOUSE_FAULT_SEED`.
 
+mod outside;
 mod site;
 mod work;
 
@@ -23,39 +24,63 @@ fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |value| value.parse().expect("it is a number"))
 }
 
+/// What faults can strike.
+trait Target {
+    type Fault: Copy + PartialEq + std::fmt::Debug;
+
+    fn draw(&self, dice: &mut impl Rng) -> Self::Fault;
+    fn kind(fault: Self::Fault) -> String;
+    /// Begins a fault, or ends it.
+    async fn set(&mut self, fault: Self::Fault, is_on: bool);
+    /// Starts what has died, as systemd would.
+    fn revive(&mut self, _lasting: &[Self::Fault]) {}
+}
+
+struct Campaign {
+    left: u64,
+    dice: TestRng,
+    tally: BTreeMap<String, u64>,
+}
+
+impl Campaign {
+    fn new(usual_faults: u64, variant: u64) -> Self {
+        let seed = setting("NODEHOUSE_FAULT_SEED", 1) * 2 + variant;
+        let dice = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+        Self { left: setting("NODEHOUSE_FAULTS", usual_faults), dice, tally: BTreeMap::new() }
+    }
+
+    async fn round<T: Target>(&mut self, site: &mut T, is_over: &Cell<bool>) {
+        let (mut lasting, rest) = (Vec::<(T::Fault, Instant)>::new(), self.left.saturating_sub(ROUND));
+        while self.left > rest || !lasting.is_empty() {
+            tokio::time::sleep(Duration::from_millis(100 + self.dice.next_u64() % 500)).await;
+            for (fault, _) in Vec::from_iter(lasting.extract_if(.., |(_, end)| *end <= Instant::now())) {
+                site.set(fault, false).await;
+            }
+            site.revive(&Vec::from_iter(lasting.iter().map(|it| it.0)));
+            let fault = site.draw(&mut self.dice);
+            if self.left > rest && lasting.len() < AT_ONCE && lasting.iter().all(|it| it.0 != fault) {
+                // One in six outlasts a node's patience, and a head's lease.
+                let lasts = if self.dice.next_u32() % 6 == 0 { 7000 } else { self.dice.next_u64() % 1500 };
+                println!("{} {fault:?} for {lasts} ms", jiff::Timestamp::now());
+                site.set(fault, true).await;
+                lasting.push((fault, Instant::now() + Duration::from_millis(lasts)));
+                *self.tally.entry(T::kind(fault)).or_insert(0) += 1;
+                self.left -= 1;
+            }
+        }
+        is_over.set(true);
+    }
+}
+
 async fn campaign(has_postgres: bool) {
     if !can_make_namespaces("the fault campaign") {
         return;
     }
-    let (total, seed) = (setting("NODEHOUSE_FAULTS", 12), setting("NODEHOUSE_FAULT_SEED", 1));
-    let mut dice =
-        TestRng::from_seed(RngAlgorithm::ChaCha, &(seed * 2 + u64::from(has_postgres)).to_le_bytes().repeat(4));
     let mut site = Site::start(has_postgres).await;
-    let (mut work, mut tally) = (Work::new(&site).await, BTreeMap::new());
-    for done in (0..total).step_by(ROUND as usize) {
+    let (mut work, mut campaign) = (Work::new(&site).await, Campaign::new(12, has_postgres.into()));
+    while campaign.left > 0 {
         let is_over = Cell::new(false);
-        let strike = async {
-            let (mut lasting, mut left) = (Vec::<(Fault, Instant)>::new(), ROUND.min(total - done));
-            while left > 0 || !lasting.is_empty() {
-                tokio::time::sleep(Duration::from_millis(100 + dice.next_u64() % 500)).await;
-                for (fault, _) in Vec::from_iter(lasting.extract_if(.., |(_, end)| *end <= Instant::now())) {
-                    site.set(fault, false).await;
-                }
-                site.revive(&Vec::from_iter(lasting.iter().map(|it| it.0)));
-                let fault = site.draw(&mut dice);
-                if left > 0 && lasting.len() < AT_ONCE && lasting.iter().all(|it| it.0 != fault) {
-                    // One in six outlasts a node's patience, and a head's lease.
-                    let lasts = if dice.next_u32() % 6 == 0 { 7000 } else { dice.next_u64() % 1500 };
-                    println!("{} {fault:?} for {lasts} ms", jiff::Timestamp::now());
-                    site.set(fault, true).await;
-                    lasting.push((fault, Instant::now() + Duration::from_millis(lasts)));
-                    *tally.entry(format!("{:?}", fault.kind)).or_insert(0) += 1;
-                    left -= 1;
-                }
-            }
-            is_over.set(true);
-        };
-        tokio::join!(strike, work.keep_submitting(&is_over));
+        tokio::join!(campaign.round(&mut site, &is_over), work.keep_submitting(&is_over));
         eventually("all work has ended", async || {
             site.revive(&[]);
             work.drain().await
@@ -65,7 +90,7 @@ async fn campaign(has_postgres: bool) {
         site.revive(&[]);
         work.check().await;
     }
-    println!("seed {seed}, PostgreSQL {has_postgres}: {tally:?}; {:?}", work.seen);
+    println!("PostgreSQL {has_postgres}: {:?}; {:?}", campaign.tally, work.seen);
 }
 
 #[tokio::test]
@@ -79,7 +104,7 @@ async fn the_promises_hold_under_faults_with_two_heads_on_postgresql() {
 }
 
 #[tokio::test]
-async fn a_job_that_rests_goes_on_when_the_heads_clock_is_set_back() {
+async fn jobs_go_on_and_no_run_ends_before_it_began_when_the_heads_clock_is_set_back() {
     if !can_make_namespaces("a clock that is set back") {
         return;
     }
@@ -89,7 +114,15 @@ async fn a_job_that_rests_goes_on_when_the_heads_clock_is_set_back() {
     let service = serde_json::json!({"max_units": 1, "tasks": [{"kind": "service", "command": "true"}]});
     let job = user.submit(service).await;
     job.wait_until(|job| job["subtasks"]["finished"].as_u64() >= Some(3)).await;
+    let cut_short = user.run("echo began; sleep 600").await;
+    cut_short.wait_for_output("began").await;
     site.set(ahead, false).await;
     let so_far = job.get().await["subtasks"]["finished"].as_u64().unwrap();
     job.wait_until(|job| job["subtasks"]["finished"].as_u64() >= Some(so_far + 3)).await;
+
+    let path = cut_short.path("/tasks/1/attempts");
+    let node = user.list(&path).await[0]["node"].as_str().unwrap().to_owned();
+    site.portal.cli(&["node", "offline", "--force", &node]).await.ok();
+    let lost = user.list(&path).await.into_iter().find(|it| it["state"] == "lost").unwrap();
+    assert_eq!(lost["ended_at"], lost["started_at"]);
 }

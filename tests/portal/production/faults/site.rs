@@ -128,8 +128,16 @@ impl Site {
         }
         site
     }
+}
 
-    pub fn draw(&self, dice: &mut impl Rng) -> Fault {
+impl super::Target for Site {
+    type Fault = Fault;
+
+    fn kind(fault: Fault) -> String {
+        format!("{:?}", fault.kind)
+    }
+
+    fn draw(&self, dice: &mut impl Rng) -> Fault {
         use Kind::*;
         // Heads are fewer, and are hit as often as nodes.
         let (heads, pick) = (self.heads.len(), dice.next_u32() as usize);
@@ -142,8 +150,7 @@ impl Site {
         Fault { kind, machine: if kind == CrashDatabase { 0 } else { machine } }
     }
 
-    /// Begins a fault, or ends it.
-    pub async fn set(&mut self, Fault { kind, machine: index }: Fault, is_on: bool) {
+    async fn set(&mut self, Fault { kind, machine: index }: Fault, is_on: bool) {
         let keeper = || {
             let keepers = self.portal.sandbox.pids("launch");
             keepers.get(index % keepers.len().max(1)).copied()
@@ -191,8 +198,7 @@ impl Site {
         }
     }
 
-    /// As systemd would.
-    pub fn revive(&mut self, lasting: &[Fault]) {
+    fn revive(&mut self, lasting: &[Fault]) {
         for (index, machine) in self.machines.iter_mut().enumerate() {
             let process = machine.process.as_mut().unwrap_or(&mut self.portal.head);
             if !process.is_running() && !lasting.contains(&Fault { kind: Kind::Kill, machine: index }) {

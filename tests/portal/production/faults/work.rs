@@ -135,6 +135,9 @@ impl Work {
             let (run, all) = (format!("{} {value}", job["id"]), attempts["items"].as_array().unwrap());
             let counting = Vec::from_iter(all.iter().filter(|it| it["value"] == value && it["superseded"] == false));
             let [attempt] = counting[..] else { panic!("{} results count for {run}: {story}", counting.len()) };
+            let [began, ended] =
+                ["started_at", "ended_at"].map(|it| attempt[it].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+            assert!(began <= ended, "{run} ended before it began: {story}");
             let started = starts.get(&*run).copied().unwrap_or(0);
             let may_repeat = was_hit && !number.is_multiple_of(3);
             assert!(started <= 1 || may_repeat, "{run} started {started} times: {story}");
