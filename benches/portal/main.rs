@@ -3,6 +3,7 @@
 
 mod agents;
 mod apps;
+mod crowds;
 mod files;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/portal/harness/mod.rs"]
@@ -16,7 +17,7 @@ mod scheduler;
 mod shells;
 mod slurm;
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main(flavor = "local")]
 async fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
@@ -34,5 +35,6 @@ async fn main() {
     run![scheduler::beside_slurm, scheduler::dispatch];
     run![apps::start, apps::proxy];
     run![people::search];
+    run![crowds::flood, crowds::soak];
     run![scale::nodes, scale::history];
 }

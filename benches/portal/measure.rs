@@ -18,9 +18,13 @@ pub fn report(what: &str, figure: f64, target: Target) {
 }
 
 pub fn median(figures: &[f64]) -> f64 {
+    percentile(figures, 50)
+}
+
+pub fn percentile(figures: &[f64], percent: usize) -> f64 {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[sorted.len() / 2]
+    sorted[sorted.len() * percent / 100]
 }
 
 /// A field of /proc/PID/status, such as `VmRSS` or its peak, `VmHWM`.

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
 use crate::harness::{Method, Portal, SHELLS};
-use crate::measure::{Target, median, report};
+use crate::measure::{Target, median, percentile, report};
 use crate::openssh::OpenSsh;
 
 const ROUNDS: usize = 5;
@@ -171,11 +171,7 @@ pub async fn echo() {
 }
 
 fn compare(when: &str, ours: &[f64], theirs: &[f64]) {
-    let describe = |times: &[f64]| {
-        let mut sorted = times.to_vec();
-        sorted.sort_by(f64::total_cmp);
-        format!("median {:.3} ms, 99th percentile {:.3} ms", median(times), sorted[sorted.len() * 99 / 100])
-    };
+    let describe = |times| format!("median {:.3} ms, 99th percentile {:.3} ms", median(times), percentile(times, 99));
     println!("  {when}: ours {}; OpenSSH {}", describe(ours), describe(theirs));
     report(&format!("median echo {when}, over OpenSSH's"), median(ours) / median(theirs), Target::AtMost(2.0));
 }

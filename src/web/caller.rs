@@ -14,17 +14,22 @@ impl FromRequestParts<Portal> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
-        if let Some(Vouched { node, account }) = parts.extensions.get() {
-            return portal.service.vouched_caller(*node, account).await;
-        }
-        let peer = Peer::from_request_parts(parts, portal).await?;
-        if let Some(token) = parts.headers.get(header::AUTHORIZATION).and_then(bearer) {
-            return portal.service.caller_with_token(token, peer.address).await;
-        }
-        match cookie::secret(&parts.headers, &peer) {
-            Some(secret) => portal.service.caller_with_cookie(&secret, peer.address, activity(&parts.headers)).await,
-            None => Err(Error::NotSignedIn("Sign in, or send an API token as `Authorization: Bearer TOKEN`.".into())),
-        }
+        let caller = identify(parts, portal).await?;
+        portal.pacing.admit(parts, caller).await
+    }
+}
+
+async fn identify(parts: &mut Parts, portal: &Portal) -> Result<Caller, Error> {
+    if let Some(Vouched { node, account }) = parts.extensions.get() {
+        return portal.service.vouched_caller(*node, account).await;
+    }
+    let peer = Peer::from_request_parts(parts, portal).await?;
+    if let Some(token) = parts.headers.get(header::AUTHORIZATION).and_then(bearer) {
+        return portal.service.caller_with_token(token, peer.address).await;
+    }
+    match cookie::secret(&parts.headers, &peer) {
+        Some(secret) => portal.service.caller_with_cookie(&secret, peer.address, activity(&parts.headers)).await,
+        None => Err(Error::NotSignedIn("Sign in, or send an API token as `Authorization: Bearer TOKEN`.".into())),
     }
 }
 

@@ -37,6 +37,7 @@ pub fn around(routes: Router, config: &WebConfig) -> anyhow::Result<Router> {
         .layer(csrf)
         .layer(from_fn_with_state(origin, check_upgrade))
         .layer(from_fn(finish_changes))
+        .layer(from_fn(super::pacing::end_turn))
         .layer(CatchPanicLayer::custom(|_| Error::Internal(anyhow!("its handler panicked")).into_response()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     Ok(routes.layer(guards).layer(RequestBodyTimeoutLayer::new(BODY_TIMEOUT)))

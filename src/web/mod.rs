@@ -7,6 +7,7 @@ mod csv;
 mod guards;
 mod hpc;
 mod local;
+mod pacing;
 mod pages;
 pub mod problem;
 mod prometheus;
@@ -34,6 +35,7 @@ use crate::service::{self, Service};
 #[derive(Clone)]
 pub struct Portal {
     pub service: Arc<Service>,
+    pacing: Arc<pacing::Pacing>,
     trusted_proxies: Arc<[IpNet]>,
     /// Without a slash at its end.
     public_url: Option<Arc<str>>,
@@ -46,6 +48,7 @@ pub struct Portal {
 pub fn start(service: Arc<Service>, config: &WebConfig, listener: Listener) -> anyhow::Result<()> {
     let portal = Portal {
         service: service.clone(),
+        pacing: Arc::default(),
         trusted_proxies: config.trusted_proxies.as_slice().into(),
         public_url: config.public_url.as_ref().map(|url| url.trim_end_matches('/').into()),
         address: listener.socket.local_addr()?,

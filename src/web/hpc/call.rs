@@ -46,7 +46,7 @@ impl Call {
         let mut caller = match &basic {
             Some((name, password)) => {
                 let from = Peer::from_request_parts(parts, portal).await?.address;
-                service.caller_with_password(name, password, from).await?
+                portal.pacing.admit(parts, service.caller_with_password(name, password, from).await?).await?
             }
             None => Caller::from_request_parts(parts, portal).await.map_err(|refusal| match refusal {
                 Error::NotSignedIn(_) if authorization.is_none() => Error::NotSignedIn(
