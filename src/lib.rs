@@ -7,6 +7,8 @@ mod backend;
 mod cli;
 mod config;
 mod formats;
+#[cfg(test)]
+mod fuzzing;
 mod hub;
 mod identity;
 mod link;

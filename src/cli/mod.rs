@@ -107,8 +107,33 @@ fn logged(daemon: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
+    /// A line for it and for each below it, without help texts, since wording is no promise.
+    fn described(command: &clap::Command, above: &str) -> String {
+        let arguments = command.get_arguments().filter(|it| it.get_id() != "help").map(|it| {
+            let words = it.get_possible_values().into_iter().map(|value| format!("|{}", value.get_name()));
+            let words = words.filter(|_| it.get_action().takes_values());
+            let defaults =
+                it.get_default_values().iter().filter(|it| *it != "false").map(|it| format!("={}", it.display()));
+            let short = it.get_short().map(|letter| format!(" -{letter}"));
+            let variable = it.get_env().map(|name| format!(" ${}", name.display()));
+            let needed = it.is_required_set().then(|| "!".to_owned());
+            format!(
+                ", {it}{}",
+                String::from_iter(needed.into_iter().chain(words).chain(defaults).chain(short).chain(variable))
+            )
+        });
+        let name = format!("{above}{}", command.get_name_and_visible_aliases().join("|"));
+        let below = command.get_subcommands().filter(|it| it.get_name() != "help");
+        let below = String::from_iter(below.map(|it| described(it, &format!("{name} "))));
+        format!("{name}{}\n{below}", String::from_iter(arguments))
+    }
+
     #[test]
-    fn no_two_flags_clash() {
-        <super::Command as clap::CommandFactory>::command().debug_assert();
+    fn the_commands_and_their_flags_are_as_they_were() {
+        let mut command = super::Command::command();
+        command.build();
+        insta::with_settings!({ omit_expression => true }, { insta::assert_snapshot!("commands", described(&command, "")) });
     }
 }

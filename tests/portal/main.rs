@@ -29,6 +29,7 @@ mod people;
 mod policy;
 #[cfg(feature = "lab")]
 mod production;
+mod promises;
 mod queue;
 mod readings;
 mod roles;
