@@ -1,4 +1,4 @@
-//! The menu's search box. A job's id or a whole name leads straight there, and any other text to a list.
+//! The menu's search box. A job's id or a node's name leads straight there, and any other text to a list.
 
 use askama::Template;
 use askama_web::WebTemplate;
@@ -20,13 +20,20 @@ use crate::web::Portal;
 
 const OF_EACH_KIND: u32 = 8;
 /// Those that are not in the menu.
-const INNER_PAGES: [(&str, &str, Action); 8] = [
+const INNER_PAGES: [(&str, &str, Action); 15] = [
     ("New job", "/jobs/new", Action::SubmitJob),
     ("My templates", "/templates", Action::KeepTemplates),
     ("My account", "/account", Action::ChangeOwnPassword),
+    ("Password and second factor", "/account", Action::ChangeOwnPassword),
+    ("SSH keys", "/account/ssh-keys", Action::ManageSshKeys),
     ("API tokens", "/tokens", Action::ManageTokens),
     ("Node templates", "/nodes/templates", Action::ManageNodeTemplates),
     ("Node groups", "/nodes/groups", Action::ManageNodeGroups),
+    ("Import nodes", "/nodes/import", Action::ImportNodes),
+    ("Heat map", "/nodes/heat-map", Action::ViewCluster),
+    ("Reservations", "/policy/reservations", Action::ChangePolicy),
+    ("Job templates", "/policy/job-templates", Action::ChangePolicy),
+    ("Audit records", "/logs?source=audit", Action::ReadAudit),
     ("Publish apps", "/apps/-/publications", Action::PublishApps),
     ("Import users", "/users/-/import", Action::AddPerson),
 ];
@@ -55,7 +62,7 @@ async fn find(State(portal): State<Portal>, viewer: Viewer) -> Result<Response> 
     let pages = Vec::from_iter(menu.chain(inner).filter(|it| it.0.to_lowercase().contains(&typed.to_lowercase())));
     let mut exact = Vec::new();
     for cluster in service.cluster_names() {
-        if let Ok(id) = typed.parse() {
+        if let Ok(id) = typed.trim_start_matches('#').parse() {
             exact.extend(service.job(caller, cluster, id).await.map(|job| job.url()));
         }
         exact.extend(service.node(caller, cluster, &typed).await.map(|node| node.url()));

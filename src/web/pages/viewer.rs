@@ -96,6 +96,7 @@ impl Viewer {
     pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
         let is_offered = |it: &&MenuEntry| {
             self.caller.may(it.needs)
+                && (it.path != "/files" || self.caller.person.account.is_some())
                 && (it.path != "/groups" || self.has_directory)
                 && (it.path != "/projects" || self.has_projects)
         };
