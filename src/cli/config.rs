@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustix::fs::Access;
 
 use super::clients::harmless;
-use super::head::{LinkOptions, site_tls};
+use super::head::LinkOptions;
 use crate::config::agent::AgentConfig;
 use crate::config::head::HeadConfig;
 use crate::model::units;
@@ -43,12 +43,21 @@ pub async fn run(Command::Check { place, agent }: Command) -> Result<()> {
 }
 
 async fn of_head(config: &HeadConfig) -> Vec<Step> {
+    let (mut steps, web) = (needed_to_start(config).await, &config.web);
+    if let Some((certificate, key)) = web.tls_cert_file.as_ref().zip(web.tls_key_file.as_ref()) {
+        // A proxy may know the head by another name.
+        let url = web.public_url.as_deref().filter(|_| web.trusted_proxies.is_empty());
+        steps.push(("web.tls_cert_file", crate::web::tls::check(certificate, key, url)));
+    }
+    steps
+}
+
+pub async fn needed_to_start(config: &HeadConfig) -> Vec<Step> {
     let nearest = config.data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref());
     let mut steps = vec![
         ("data_dir", accessible(nearest, Access::WRITE_OK, "write in")),
         ("database", crate::store::check(config.database.url.as_deref(), &config.data_dir).await),
     ];
-    steps.extend(site_tls(&config.web).transpose().map(|tls| ("web.tls_cert_file", tls.map(drop))));
     steps.extend(crate::service::check_settings(config));
     steps
 }

@@ -89,6 +89,10 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     };
     let (mut listeners, mut keeping) = (bind().await?, None);
     if let Some(url) = &config.database.url {
+        // A fault must not wait for the moment of taking over.
+        for (what, outcome) in super::config::needed_to_start(&config).await {
+            outcome.context(what)?;
+        }
         let mut lease = Lease::open(url).await?;
         if !lease.try_take().await {
             // A refused connection is what sends agents, proxies and browsers on to the other head.

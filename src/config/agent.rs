@@ -109,15 +109,7 @@ impl Default for AgentConfig {
 
 impl AgentConfig {
     pub fn check_heads(&self) -> anyhow::Result<()> {
-        let is_address = |head: &str| {
-            !head.contains('/') && head.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-        };
-        match self.heads.iter().find(|head| !is_address(head)) {
-            Some(head) => {
-                anyhow::bail!("\"{head}\" is not a head's address: write it as HOST:PORT, with the port for agents")
-            }
-            None => Ok(()),
-        }
+        super::check_heads(&self.heads)
     }
 
     pub fn load(path: &Path) -> anyhow::Result<Self> {

@@ -209,6 +209,11 @@ impl HeadConfig {
             self.alerts.webhooks.iter().all(is_web_address),
             "each of alerts.webhooks is a URL with http:// or https://"
         );
+        super::check_heads(&agents.public_addresses).context("agents.public_addresses")?;
+        ensure!(
+            web.listen.is_none_or(|it| it.port() == 0 || agents.listen != Some(it)),
+            "web.listen and agents.listen are the same; give each a port of its own"
+        );
         ensure!(agents.unreachable_after.as_secs() >= 2, "agents.unreachable_after must be at least 2s");
         ensure!(
             agents.lost_after >= agents.unreachable_after,

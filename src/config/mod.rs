@@ -27,6 +27,13 @@ pub fn read_secret(path: &Path) -> anyhow::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
+fn check_heads(heads: &[String]) -> anyhow::Result<()> {
+    let is_address =
+        |head: &str| !head.contains('/') && head.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let Some(head) = heads.iter().find(|head| !is_address(head)) else { return Ok(()) };
+    anyhow::bail!("\"{head}\" is not a head's address: write it as HOST:PORT, with the port for agents")
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

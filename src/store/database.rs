@@ -111,7 +111,7 @@ impl Database {
             schema.migrate(&mut tx, database.is_sqlite, schema.latest()).await?;
             anyhow::Ok(tx.commit().await?)
         };
-        migrated.await.with_context(|| format!("cannot open {}", schema.place(url, folder)))?;
+        migrated.await.map_err(plain).with_context(|| format!("cannot open {}", schema.place(url, folder)))?;
         Ok(database)
     }
 
@@ -125,11 +125,20 @@ impl Database {
             let readers = pool(is_sqlite, READERS).idle_timeout(Duration::from_secs(30)).connect_lazy(&address)?;
             anyhow::Ok(Self { readers, writer: pool(is_sqlite, 1).connect_lazy(&address)?, is_sqlite })
         };
-        opened.await.with_context(|| format!("cannot open {}", schema.place(url, folder)))
+        opened.await.map_err(plain).with_context(|| format!("cannot open {}", schema.place(url, folder)))
     }
 
     pub async fn begin(&self) -> Result<Transaction<'static, Any>> {
         Ok(self.writer.begin_with(if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?)
+    }
+}
+
+/// sqlx would say it twice, with a line number of PostgreSQL's own source.
+pub fn plain(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(sqlx::Error::Database(said)) => anyhow::anyhow!("{}", said.message()),
+        Some(sqlx::Error::Io(cause)) => anyhow::anyhow!("{cause}"),
+        _ => error,
     }
 }
 

@@ -15,6 +15,8 @@ use super::sql::sql;
 
 const PERIOD: Duration = Duration::from_millis(500);
 const LIFE: Duration = Duration::from_secs(5);
+/// For a holder whose connection broke to make another.
+const RECONNECTING: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// It is not among the migrations, since only the holder may run those.
@@ -79,6 +81,7 @@ impl Lease {
         let row = sql!(LOOK).rows(self.connected().await?).await?.pop().context("the table lease is empty")?;
         let (term, beat): (i64, i64) = (row.get("term")?, row.get("beat")?);
         self.holder = row.get("holder")?;
+        let is_first_look = self.seen.is_none();
         let since = match self.seen {
             Some((same, since)) if same == (term, beat) => since,
             former => {
@@ -86,7 +89,8 @@ impl Lease {
                 self.seen.insert(((term, beat), Instant::now())).1
             }
         };
-        if (row.get::<bool>("is_connected")? || self.doubts_sessions) && since.elapsed() < LIFE {
+        let has_left = !row.get::<bool>("is_connected")? && !self.doubts_sessions;
+        if since.elapsed() < LIFE && !(has_left && (is_first_look || since.elapsed() >= RECONNECTING)) {
             return Ok(false);
         }
         let take =

@@ -38,7 +38,7 @@ pub mod tests;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 use tokio::sync::broadcast;
@@ -197,9 +197,22 @@ async fn set_site_value(connection: &mut AnyConnection, name: &str, value: &(imp
 
 /// Whether a head could open it. This neither makes nor migrates one.
 pub async fn check(url: Option<&str>, folder: &Path) -> Result<()> {
-    if url.is_some() || database::STATE.file(folder).exists() {
-        let state = Database::reach(url, folder, &database::STATE).await?;
-        database::STATE.stored_format(&mut *state.readers.acquire().await?, state.is_sqlite).await?;
+    let file = database::STATE.file(folder);
+    if url.is_none() && !file.exists() {
+        return Ok(());
     }
+    let state = Database::reach(url, folder, &database::STATE).await?;
+    // It is never committed.
+    let mut trial = state.readers.begin().await?;
+    if database::STATE.stored_format(&mut trial, state.is_sqlite).await? == 0 && url.is_some() {
+        anyhow::ensure!(
+            !file.exists(),
+            "it is empty, and there is a store in {}. Restore a backup of that first or, to begin anew, move it away",
+            file.display()
+        );
+        let made = database::STATE.migrate(&mut trial, false, database::STATE.latest()).await.map_err(database::plain);
+        made.context("the head could not make its tables; its role should own the database")?;
+    }
+    trial.rollback().await?;
     Ok(())
 }

@@ -42,6 +42,18 @@ pub fn from_files(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor> {
     acceptor(Current(current))
 }
 
+/// Whether the files can be read, and browsers would take their certificate at this URL today.
+pub fn check(cert_file: &Path, key_file: &Path, url: Option<&str>) -> Result<()> {
+    let certificate = read(cert_file, key_file)?.cert.remove(0);
+    let validity = x509_parser::parse_x509_certificate(&certificate)?.1.validity.clone();
+    ensure!(validity.is_valid(), "it is valid only from {} until {}", validity.not_before, validity.not_after);
+    let Some(url) = url.map(str::parse::<http::Uri>).transpose()? else { return Ok(()) };
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_named = rustls::client::verify_server_name(&(&certificate).try_into()?, &host.try_into()?).is_ok();
+    ensure!(is_named, "it does not name {host}, the host of web.public_url");
+    Ok(())
+}
+
 /// While only one of the two files is new, the former certificate stays.
 async fn follow(cert_file: PathBuf, key_file: PathBuf, renew: watch::Sender<Arc<CertifiedKey>>) {
     let mut trouble = String::new();

@@ -48,6 +48,9 @@ async fn a_site_moves_to_postgresql_and_back_while_a_job_runs() {
         portal.head.kill();
         assert_contains(&on_head(&portal, "backup backups/site.gz").await.ok(), "keep it private");
         set_database(&portal, url.as_deref());
+        if url.is_some() {
+            assert_contains(&on_head(&portal, "serve").await.refused(), "Restore a backup of that first");
+        }
         empty_data_folder(&portal);
         on_head(&portal, "restore backups/site.gz").await.ok();
         portal.restart().await;
@@ -72,6 +75,7 @@ async fn after_a_restore_nothing_runs_again_until_the_nodes_are_heard_and_an_adm
     let job = user.run(&format!("echo >>{}; {}", ran.display(), gate(&portal, "go"))).await;
     until("it runs", async || ran.exists()).await;
     on_head(&portal, "backup backups/site.gz").await.ok();
+    assert_contains(&on_head(&portal, "backup data/bulk.sqlite").await.refused(), "is not a backup");
     let file = backups.join("site.gz");
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&file.metadata().unwrap()) & 0o777, 0o600);
     portal.sandbox.write("go", "");
@@ -83,6 +87,8 @@ async fn after_a_restore_nothing_runs_again_until_the_nodes_are_heard_and_an_adm
     portal.head.kill();
 
     empty_data_folder(&portal);
+    let as_root = portal.sandbox.nodehouse(&["restore", "backups/site.gz", "--config", "head.toml"]);
+    assert_contains(&run(as_root, "").await.refused(), "Run this as that account");
     let whole = std::fs::read(&file).unwrap();
     let flipped = [&whole[..whole.len() - 6], &[!whole[whole.len() - 6]], &whole[whole.len() - 5..]].concat();
     for (bytes, why) in

@@ -115,3 +115,11 @@ async fn a_head_that_is_cut_off_from_the_database_makes_way() {
     admin.url = format!("http://{}", partner.web_address);
     admin.new_token("after").await;
 }
+
+#[tokio::test]
+async fn a_head_that_could_not_take_over_does_not_stand_by() {
+    let settings = format!("database.url = '{}'", new_database().await);
+    let _active = Portal::serve().config(&settings).start().await;
+    let broken = Portal::serve().config(&settings).config("submission_filter.program = 'gone'");
+    assert_contains(&run(broken.command(), "").await.refused(), "submission_filter: cannot run");
+}

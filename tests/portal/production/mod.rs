@@ -18,6 +18,17 @@ async fn config_check_names_each_fault_and_makes_nothing() {
     assert_contains(&run(setup.head_command("config check"), "").await.ok(), "ok      web.tls_cert_file");
     assert_eq!(setup.sandbox.path("data").read_dir().unwrap().count(), 0);
 
+    for (settings, why) in [
+        ("web.public_url = 'https://head'", "it does not name head"),
+        ("agents.public_addresses = ['head']", "agents.public_addresses: \"head\" is not a head's address"),
+        ("web.listen = '127.0.0.1:1'\nagents.listen = '127.0.0.1:1'", "give each a port of its own"),
+    ] {
+        let other = Portal::serve().tls().config(settings);
+        other.command();
+        let Ran { status, stdout, stderr } = run(other.head_command("config check"), "").await;
+        assert!(!status.success() && (stdout + &stderr).contains(why), "{why}");
+    }
+
     setup.sandbox.write("portal.key", "");
     let nowhere = setup.sandbox.free_address();
     let setup = setup.config(&format!("submission_filter.program = 'gone'\ndatabase.url = 'postgres://{nowhere}/a'"));
