@@ -13,6 +13,7 @@ mod hub;
 mod identity;
 mod link;
 mod model;
+mod pools;
 mod scheduler;
 mod service;
 mod store;

@@ -5,7 +5,7 @@
 CREATE TABLE samples (
     tier BIGINT NOT NULL,
     at BIGINT NOT NULL,
-    -- A node's key, CLUSTER/GROUP or CLUSTER/.
+    -- A node's key, CLUSTER/GROUP, CLUSTER/ or /POOL.
     subject TEXT NOT NULL,
     seconds BIGINT NOT NULL,
     sample BYTEA NOT NULL,

@@ -171,6 +171,7 @@ CREATE TABLE nodes (
     roles TEXT NOT NULL,
     node_groups TEXT NOT NULL,
     template TEXT NOT NULL DEFAULT '',
+    pool TEXT NOT NULL DEFAULT '',
     location TEXT NOT NULL DEFAULT '',
     -- JSON, while it is being provisioned or rebooted.
     operation TEXT,
@@ -188,6 +189,30 @@ CREATE TABLE nodes (
 CREATE UNIQUE INDEX nodes_by_name ON nodes (cluster, LOWER(name));
 CREATE INDEX nodes_in_order ON nodes (sort_name, key);
 CREATE INDEX nodes_in_operation ON nodes (key) WHERE operation IS NOT NULL;
+CREATE INDEX nodes_of_pools ON nodes (key) WHERE pool <> '';
+
+-- An elastic pool's settings, members and open operations.
+CREATE TABLE pools (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+
+CREATE TABLE pool_operations (
+    pool TEXT NOT NULL,
+    id BIGINT NOT NULL,
+    ended_at BIGINT,
+    json TEXT NOT NULL,
+    PRIMARY KEY (pool, id)
+);
+
+CREATE TABLE pool_log (
+    key BIGSERIAL PRIMARY KEY,
+    pool TEXT NOT NULL,
+    operation BIGINT,
+    at BIGINT NOT NULL,
+    severity TEXT NOT NULL,
+    message TEXT NOT NULL
+);
+CREATE INDEX pool_log_by_pool ON pool_log (pool, key);
+CREATE INDEX pool_log_by_operation ON pool_log (pool, operation, key);
+CREATE INDEX pool_log_by_time ON pool_log (at);
 
 -- Imported, and not joined yet.
 CREATE TABLE expected_nodes (

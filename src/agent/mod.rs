@@ -130,6 +130,17 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     outcome
 }
 
+/// What an agent on this machine would offer, unless told otherwise.
+pub fn facts_of_this_machine() -> NodeFacts {
+    let only_account = current_account().ok().filter(|_| !account::is_root());
+    NodeFacts {
+        cores: machine::cores(),
+        memory_mb: machine::memory_mb(&Mounts::read()),
+        only_account,
+        ..NodeFacts::default()
+    }
+}
+
 fn bulk_thread() -> io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();

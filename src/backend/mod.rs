@@ -20,6 +20,7 @@ use crate::model::person::{AuditRecord, Person};
 use crate::model::policy::Rules;
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, JobKey, NodeKey};
+use crate::scheduler::{Prospect, Stage};
 use crate::store::Store;
 
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
@@ -66,6 +67,12 @@ pub trait Backend: Send + Sync {
         Box::pin(async { Ok(None) })
     }
 
+    /// Which nodes of its elastic pools the queue could use. Each comes with its maximum, up to which jobs are
+    /// admitted from then on. Waiting jobs are told, in the words of `tidings`.
+    fn growth<'a>(&'a self, _pools: Vec<(Prospect, u32)>, _tidings: &'a Tidings<'a>) -> Reply<'a, Outlook> {
+        Box::pin(async { Ok(Outlook::default()) })
+    }
+
     fn status(&self) -> ClusterStatus {
         ClusterStatus::default()
     }
@@ -97,6 +104,17 @@ pub trait Backend: Send + Sync {
     fn address_of<'a>(&'a self, node: &'a str) -> Reply<'a, String> {
         Box::pin(async { Ok(node.to_owned()) })
     }
+}
+
+/// Of a stage, the place of a pool among those asked about, and a number of nodes.
+pub type Tidings<'a> = dyn Fn(Stage, usize, u32) -> String + Sync + 'a;
+
+#[derive(Default)]
+pub struct Outlook {
+    /// For each pool, how many nodes of each [`Stage`]. Empty if nothing waits.
+    pub used: Vec<[u32; 4]>,
+    /// The nodes of pools that were given work since the last time.
+    pub worked: Vec<NodeKey>,
 }
 
 pub struct JobOrder {

@@ -37,6 +37,8 @@ pub enum NodeCommand {
     },
     /// Like `Remove`, but only for a node that is not approved.
     Reject,
+    /// Like `Remove`, but only for a node that is out of service and has no work.
+    Retire,
     Remove,
 }
 
@@ -51,7 +53,7 @@ pub enum Step {
 
 impl NodeCommand {
     pub fn removes(&self) -> bool {
-        matches!(self, Self::Reject | Self::Remove)
+        matches!(self, Self::Reject | Self::Retire | Self::Remove)
     }
 
     /// Leaves the node as it was if it refuses. Removing it, and ending its work, are for the backend.
@@ -63,7 +65,8 @@ impl NodeCommand {
         let resumes = node.operation.as_ref().map_or(node.state == NodeState::Online, |it| it.then_online);
         match self {
             Self::Reject if is_approved => return conflict("is approved, so it can only be removed."),
-            Self::Reject | Self::Remove => {}
+            Self::Retire if is_busy || node.state.is_serving() => return conflict("is in service again."),
+            Self::Reject | Self::Retire | Self::Remove => {}
             Self::Approve if is_approved => {}
             Self::Approve => node.state = if kind.is_some() { closed } else { NodeState::Offline },
             Self::Change(change) => change.apply(node)?,
@@ -139,7 +142,7 @@ impl fmt::Display for NodeCommand {
             Self::Advance { step: Step::Succeed, .. } => ("succeeded", ""),
             Self::Advance { step: Step::Fail(why), .. } => ("failed", why.as_str()),
             Self::Reject => ("rejected", ""),
-            Self::Remove => ("removed", ""),
+            Self::Retire | Self::Remove => ("removed", ""),
         };
         if reason.is_empty() { f.write_str(deed) } else { write!(f, "{deed} ({reason})") }
     }

@@ -1,7 +1,7 @@
 //! `serve`, `admin-link` and `admin-token`, and what `up` shares with them.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::up::Folder;
 use crate::config::head::{HeadConfig, WebConfig};
+use crate::config::reachable;
 use crate::service::{self, Service};
 use crate::store::lease::Lease;
 use crate::web::server::Listener;
@@ -147,15 +148,6 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let on_loopback = text.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
     let address = on_loopback.or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
     address.ok_or_else(|| "write it like 127.0.0.1:7411, or 0.0.0.0:7411 for every address of this machine".into())
-}
-
-/// Where this machine reaches a listener.
-pub fn reachable(listener: SocketAddr) -> SocketAddr {
-    match listener.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listener.port()).into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listener.port()).into(),
-        _ => listener,
-    }
 }
 
 pub fn local_url(listener: SocketAddr, tls: bool) -> String {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::apps::{AppsConfig, OnDemandConfig};
 use super::directory::{DirectoryConfig, RoleGroups};
+use super::pool::PoolConfig;
 use super::sign_on::{MailConfig, OidcConfig, RolesFrom};
 use crate::model::check_name;
 use crate::model::cluster::ClusterKind;
@@ -34,6 +35,9 @@ pub struct HeadConfig {
     /// The first is the default.
     #[serde(rename = "cluster")]
     pub clusters: Vec<ClusterConfig>,
+    /// Earlier ones grow first.
+    #[serde(rename = "pool")]
+    pub pools: Vec<PoolConfig>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -158,6 +162,7 @@ impl Default for HeadConfig {
             apps: AppsConfig::default(),
             ondemand: OnDemandConfig::default(),
             clusters: vec![ClusterConfig::default()],
+            pools: Vec::new(),
         }
     }
 }
@@ -181,10 +186,12 @@ impl HeadConfig {
         let files = files.chain(config.oidc.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.client_secret_file]));
         let files = files.chain(config.mail.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.password_file]));
         let filter = config.submission_filter.iter_mut().map(|it| &mut it.program);
-        for path in files.flatten().chain(filter).chain([&mut config.data_dir]) {
+        let of_pools = config.pools.iter_mut().flat_map(PoolConfig::paths);
+        for path in files.flatten().chain(filter).chain(of_pools).chain([&mut config.data_dir]) {
             *path = folder.join(&*path);
         }
         config.check().with_context(|| path.display().to_string())?;
+        super::pool::check(&mut config.pools, &config.clusters).with_context(|| path.display().to_string())?;
         Ok(config)
     }
 
@@ -249,7 +256,7 @@ impl HeadConfig {
 }
 
 /// Networks, or single addresses.
-fn networks<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<ipnet::IpNet>, D::Error> {
+pub(super) fn networks<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<ipnet::IpNet>, D::Error> {
     let parse = |text: &String| {
         let network = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(Into::into));
         network

@@ -5,8 +5,10 @@ pub mod apps;
 pub mod apps_url;
 pub mod directory;
 pub mod head;
+pub mod pool;
 pub mod sign_on;
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -36,6 +38,15 @@ fn check_heads(heads: &[String]) -> anyhow::Result<()> {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Where this machine reaches a listener.
+pub fn reachable(listener: SocketAddr) -> SocketAddr {
+    match listener.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listener.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listener.port()).into(),
+        _ => listener,
+    }
 }
 
 #[cfg(test)]
@@ -111,6 +122,11 @@ mod tests {
             ("cluster = [{ name = 'a' }, { name = 'a' }]", "two clusters"),
             ("cluster = [{ name = 'a', kind = 'slurm' }]", "cluster.account"),
             ("cluster = [{ name = 'a', account = 'slurm' }]", "only Slurm takes"),
+            ("pool = [{ name = 'A b', provider = 'local', max = 1 }]", "lower-case"),
+            ("pool = [{ name = 'a', provider = 'local', max = 0 }]", "max must be"),
+            ("pool = [{ name = 'a', provider = 'local', max = 1, cluster = 'b' }]", "no cluster \"b\""),
+            ("pool = [{ name = 'a', provider = 'oci', max = 1 }]", "cores and memory_mb"),
+            ("pool = [{ name = 'a', provider = 'oci', max = 1, cores = 1, memory_mb = 1 }]", "[pool.oci]"),
         ] {
             let error = format!("{:#}", load(folder.path(), "head.toml", text).unwrap_err());
             assert!(error.contains(expected), "{error}");

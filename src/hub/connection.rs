@@ -191,7 +191,9 @@ impl Hub {
         let (node, backend) = match verdict.and_then(|()| self.backend_of(node.as_ref(), hello.version)) {
             Ok(known) => known,
             Err(why) => {
-                self.note_failure(address, node.as_ref().map_or("", |node| &node.name), &why);
+                if node.is_some() || !self.is_departing(address) {
+                    self.note_failure(address, node.as_ref().map_or("", |node| &node.name), &why);
+                }
                 frame::write(&mut output, &ToAgent::Refused { why }).await?;
                 // The agent hangs up once it has read that.
                 return timeout(PATIENCE, tokio::io::copy(&mut input, &mut tokio::io::sink())).await?.map(drop);

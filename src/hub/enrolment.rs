@@ -1,9 +1,11 @@
 //! Letting an agent join, and remembering for the Nodes page why one could not.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
 use super::{AgentEvent, Hub, locked};
@@ -14,6 +16,7 @@ use crate::model::{NodeKey, check_name, shorten};
 use crate::store::nodes::Admission;
 
 const REMEMBERED_FAILURES: usize = 20;
+const DEPARTURE: Duration = Duration::from_secs(3600);
 
 /// An agent that was turned away.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -26,10 +29,37 @@ pub struct JoinFailure {
     pub why: String,
 }
 
+/// An agent whose token is none of the stored ones, and may be a pool's.
+pub struct Claim {
+    pub secret: String,
+    pub name: String,
+    pub address: String,
+    /// Dropped if the token is no pool's either.
+    pub answer: oneshot::Sender<Result<Seat, String>>,
+}
+
+/// The place that a pool has kept for a machine.
+pub struct Seat {
+    pub pool: String,
+    pub name: String,
+    pub admission: Admission,
+}
+
 impl Hub {
     /// Newest first.
     pub fn join_failures(&self) -> Vec<JoinFailure> {
         locked(&self.join_failures).iter().cloned().collect()
+    }
+
+    /// The agent of a node that a pool has removed goes on calling until its machine is deleted, which is no failure.
+    pub fn expect_departure(&self, address: &str) {
+        let mut departures = locked(&self.departures);
+        departures.retain(|_, since| since.elapsed() < DEPARTURE);
+        departures.insert(address.into(), Instant::now());
+    }
+
+    pub(super) fn is_departing(&self, address: &str) -> bool {
+        locked(&self.departures).get(address).is_some_and(|since| since.elapsed() < DEPARTURE)
     }
 
     pub(super) fn note_failure(&self, address: &str, name: &str, why: &str) {
@@ -62,8 +92,12 @@ impl Hub {
     /// A certificate, or why there is none.
     async fn admit(&self, request: &JoinRequest, address: &str) -> anyhow::Result<Result<String, String>> {
         let (JoinRequest { secret, public_key, .. }, now) = (request, Timestamp::now());
-        let Some(admission) = self.store.admission(secret).await? else {
-            return Ok(Err("The head does not know this join token. Make a new one on the Nodes page.".into()));
+        let (admission, seat) = match self.store.admission(secret).await? {
+            Some(admission) => (admission, None),
+            None => match self.claim(request, address).await {
+                Ok(seat) => (seat.admission.clone(), Some(seat)),
+                Err(why) => return Ok(Err(why)),
+            },
         };
         if admission.expires_at < now {
             let expiry = admission.expires_at;
@@ -94,10 +128,11 @@ impl Hub {
             }
             None => {}
         }
-        let Newcomer { mut node, replaces, was_expected } = match self.newcomer(request, admission, address).await? {
-            Ok(newcomer) => newcomer,
-            Err(why) => return Ok(Err(why)),
-        };
+        let Newcomer { mut node, replaces, was_expected } =
+            match self.newcomer(request, admission, seat, address).await? {
+                Ok(newcomer) => newcomer,
+                Err(why) => return Ok(Err(why)),
+            };
         let (name, certificate) = match certify(&node.name) {
             Ok(certificate) => (node.name.clone(), certificate),
             refusal => return Ok(refusal),
@@ -119,21 +154,35 @@ impl Hub {
         Ok(Ok(certificate))
     }
 
-    /// What the machine is to be: as an imported list says, or else as its join token does.
+    async fn claim(&self, JoinRequest { secret, name, .. }: &JoinRequest, address: &str) -> Result<Seat, String> {
+        let (answer, answered) = oneshot::channel();
+        _ = self
+            .claims
+            .0
+            .send(Claim { secret: secret.clone(), name: name.clone(), address: address.into(), answer })
+            .await;
+        let unknown = "The head does not know this join token. Make a new one on the Nodes page.";
+        answered.await.unwrap_or_else(|_| Err(unknown.into()))
+    }
+
+    /// What the machine is to be: as its pool or an imported list says, or else as its join token does.
     async fn newcomer(
         &self,
         request: &JoinRequest,
         admission: Admission,
+        seat: Option<Seat>,
         address: &str,
     ) -> anyhow::Result<Result<Newcomer, String>> {
         let Admission { cluster, state, roles, template, .. } = admission;
         let expected = self.store.expected_node(&cluster, &request.name, &request.mac_addresses).await?;
+        let expected = expected.filter(|_| seat.is_none());
         let template = expected.as_ref().map(|it| &it.template).filter(|it| !it.is_empty()).unwrap_or(&template);
         let template = self.store.node_template(template).await?;
-        let name = expected.as_ref().map_or(&request.name, |it| &it.name);
+        let name = seat.as_ref().map(|it| &it.name).or(expected.as_ref().map(|it| &it.name)).unwrap_or(&request.name);
         // Slurm may list the machine already.
         let listed = self.store.node(&cluster, name).await?.filter(|node| !node.has_agent());
-        let series = template.as_ref().filter(|_| expected.is_none()).and_then(|it| it.series().ok()?);
+        let series =
+            template.as_ref().filter(|_| expected.is_none() && seat.is_none()).and_then(|it| it.series().ok()?);
         let name = match (&listed, series) {
             (Some(listed), _) => listed.name.clone(),
             (None, None) => name.clone(),
@@ -148,8 +197,11 @@ impl Hub {
         if let Err(invalid) = check_name("name", &name) {
             return Ok(Err(format!("{invalid} Choose another with --name.")));
         }
-        let (groups, location) =
-            expected.as_ref().map(|it| (it.groups.clone(), it.location.clone())).unwrap_or_default();
+        let pool = seat.map(|it| it.pool);
+        let (groups, location) = expected
+            .as_ref()
+            .map(|it| (it.groups.clone(), it.location.clone()))
+            .unwrap_or((Vec::from_iter(pool.clone()), String::new()));
         let mut node = Node {
             key: NodeKey::default(),
             cluster,
@@ -160,6 +212,7 @@ impl Hub {
             roles,
             groups,
             template: String::new(),
+            pool: pool.unwrap_or_default(),
             location,
             operation: None,
             address: address.to_owned(),

@@ -8,7 +8,7 @@ mod pulses;
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use self::connection::Connection;
 pub use self::connection::Link;
-pub use self::enrolment::JoinFailure;
+pub use self::enrolment::{Claim, JoinFailure, Seat};
 use crate::link::control::{Hello, ToHead};
 use crate::link::pki::Authority;
 use crate::link::streams::{Purpose, Stream};
@@ -99,17 +99,33 @@ pub struct Hub {
     connections: Mutex<HashMap<NodeKey, Arc<Connection>>>,
     pulses: Mutex<HashMap<NodeKey, pulses::Pulse>>,
     join_failures: Mutex<VecDeque<JoinFailure>>,
+    /// The addresses of machines that are being deleted, and since when.
+    departures: Mutex<HashMap<String, Instant>>,
     calls: Inbox<LocalCall>,
     pub lines: Inbox<AgentLines>,
     /// Nodes that should take no more work, and why.
     pub unfit: Inbox<(NodeKey, String)>,
+    pub claims: Inbox<Claim>,
 }
 
 impl Hub {
     pub fn new(store: Arc<Store>, authority: Authority, longest_silence: Duration) -> Self {
-        let (clusters, connections, pulses, join_failures) = Default::default();
-        let (calls, lines, unfit) = Default::default();
-        Self { store, authority, longest_silence, clusters, connections, pulses, join_failures, calls, lines, unfit }
+        let (clusters, connections, pulses, join_failures, departures) = Default::default();
+        let (calls, lines, unfit, claims) = Default::default();
+        Self {
+            store,
+            authority,
+            longest_silence,
+            clusters,
+            connections,
+            pulses,
+            join_failures,
+            departures,
+            calls,
+            lines,
+            unfit,
+            claims,
+        }
     }
 
     pub fn events_of(&mut self, cluster: &str) -> mpsc::Receiver<AgentEvent> {

@@ -18,6 +18,7 @@ words! {
         FailedCheck = "failed_check",
         FullDisk = "full_disk",
         StuckQueue = "stuck_queue",
+        StuckPool = "stuck_pool",
     }
 }
 
@@ -26,7 +27,7 @@ pub struct Cause {
     pub kind: AlertKind,
     /// Empty for the head itself.
     pub cluster: String,
-    /// The name of the check that failed. Empty for other kinds.
+    /// The name of the check that failed, or of the pool. Empty for other kinds.
     pub check: String,
 }
 
@@ -162,6 +163,7 @@ impl Cause {
             AlertKind::FailedCheck => format!("The check {check} failed on {place}"),
             AlertKind::FullDisk => format!("A disk is nearly full on {place}"),
             AlertKind::StuckQueue => format!("The queue of {place} is stuck"),
+            AlertKind::StuckPool => format!("The pool {check} of {place} is stuck"),
         }
     }
 }

@@ -34,6 +34,9 @@ words! {
         FailedJobs = "failed_jobs",
         Wait = "wait",
         CoresBusy = "cores_busy",
+        PoolSize = "pool_size",
+        PoolDemand = "pool_demand",
+        PoolCost = "pool_cost",
     }
 }
 
@@ -92,6 +95,9 @@ impl Metric {
             Self::FailedJobs => ("Failed", Unit::PerHour),
             Self::Wait => ("Mean wait", Unit::Seconds),
             Self::CoresBusy => ("Cores busy", Unit::Count),
+            Self::PoolSize => ("Size", Unit::Count),
+            Self::PoolDemand => ("Demand", Unit::Count),
+            Self::PoolCost => ("Cost", Unit::PerHour),
         }
     }
 

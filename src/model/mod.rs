@@ -25,6 +25,7 @@ pub mod os_text;
 pub mod person;
 pub mod personal_template;
 pub mod policy;
+pub mod pool;
 pub mod priority;
 pub mod ranges;
 pub mod reading;

@@ -91,6 +91,8 @@ pub struct Node {
     pub groups: Vec<String>,
     /// Empty if it has none.
     pub template: String,
+    /// The elastic pool that made it. Empty for none.
+    pub pool: String,
     /// Such as its rack.
     pub location: String,
     pub operation: Option<NodeOperation>,

@@ -141,7 +141,8 @@ impl Planner {
             // Work that needs no GPU leaves the nodes that have some for last.
             let wastes_gpus = ask.shape.gpus == 0 && !build.gpu_models.is_empty();
             let missing = ask.unit_cores(build).saturating_mul(ask.least).saturating_sub(free);
-            (size, wastes_gpus, missing, free, Reverse(build.cores))
+            // A pool's nodes take only the overflow, so that they fall idle and can go.
+            (!build.pool.is_empty(), size, wastes_gpus, missing, free, Reverse(build.cores))
         });
         classes.into_iter().flat_map(nodes_of).filter_map(|(_, key)| self.nodes.get(*key))
     }

@@ -10,6 +10,7 @@ mod claims;
 mod demand;
 mod forecast;
 mod gather;
+mod growth;
 mod history;
 mod limits;
 mod meters;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 
 use self::calendar::Calendar;
 pub use self::demand::{Demand, Holding, Shape, Terms, Want, milliseconds};
+pub use self::growth::{Growth, Prospect, Stage};
 use self::history::History;
 pub use self::meters::{Meter, Tenant};
 use self::meters::{Meters, Taking};

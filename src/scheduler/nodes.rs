@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::share::{Cores, Gpus};
 use super::{Holding, Share, Time};
+use crate::model::node::{GROUPS_OF_ALL, NodeFacts};
 use crate::model::{JobKey, NodeKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +34,23 @@ pub struct Build {
     pub gpu_models: Vec<String>,
     pub groups: Vec<String>,
     pub only_account: Option<String>,
+    /// Empty unless its nodes are an elastic pool's.
+    pub pool: String,
 }
 
 impl Build {
+    pub fn of(facts: &NodeFacts, groups: &[String], pool: &str) -> Self {
+        Self {
+            cores: facts.cores,
+            sockets: facts.sockets,
+            memory_mb: facts.memory_mb,
+            gpu_models: facts.gpu_devices.iter().map(|gpu| gpu.model.to_lowercase()).collect(),
+            groups: groups.iter().cloned().chain(GROUPS_OF_ALL.map(str::to_ascii_lowercase)).collect(),
+            only_account: facts.only_account.clone(),
+            pool: pool.into(),
+        }
+    }
+
     pub fn whole(&self) -> Share {
         let gpus = Gpus::of(0..self.gpu_models.len() as u32);
         Share { cores: Cores::of(0..self.cores), gpus, memory_mb: self.memory_mb }
@@ -150,6 +165,15 @@ impl Nodes {
             self.set_free(key, |nodes, whole, _| whole - nodes.holdings_on(key).map(|(_, it)| it.total()).sum());
         }
         (has_changed, is_lasting)
+    }
+
+    /// Counts those that are reconnecting as ready, as all are just after a restart of the head.
+    pub fn expect_all_back(&mut self) {
+        let away = self.nodes.values().filter(|node| node.availability == Availability::Reconnecting);
+        for Node { key, name, class, until, .. } in Vec::from_iter(away.cloned()) {
+            let build = self.classes[class].build.clone();
+            self.set_offer(key, Some(Offer { name, build, availability: Availability::Ready, until }));
+        }
     }
 
     /// Gives the one that it replaces.

@@ -240,6 +240,14 @@ impl Planner {
         (classes.into_iter().collect(), obstacle)
     }
 
+    /// Some of those that the nodes could not hold, from the front of each line.
+    pub(super) fn set_aside(&self, count: usize) -> Vec<JobKey> {
+        let lines = Vec::from_iter(self.queue.lines.values().filter(|line| line.obstacle.is_some()));
+        let mut jobs = Vec::from_iter(lines.iter().flat_map(|line| line.jobs.iter().copied().enumerate().take(count)));
+        jobs.sort_unstable();
+        jobs.into_iter().take(count).map(|(_, job)| job).collect()
+    }
+
     /// The first jobs in the order in which they are served.
     pub fn front(&self, count: usize) -> Vec<JobKey> {
         let mut walk = Walk::default();

@@ -12,6 +12,7 @@ const PERIOD: Duration = Duration::from_secs(60);
 /// Until then, an agent that brings an expired token is told that it expired.
 const JOIN_TOKEN_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 const INCIDENT_MEMORY: SignedDuration = SignedDuration::from_hours(366 * 24);
+const POOL_MEMORY: SignedDuration = SignedDuration::from_hours(92 * 24);
 
 pub async fn run(service: Arc<Service>) {
     tokio::spawn(log::gather(service.clone()));
@@ -53,6 +54,7 @@ async fn tidy(service: &Service) -> anyhow::Result<()> {
     write.remove_expired_steps().await?;
     write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
     write.remove_incidents(now - INCIDENT_MEMORY).await?;
+    write.remove_pool_history(now - POOL_MEMORY).await?;
     write.commit().await?;
     service.store.trim_output(settings.kept_output_mb << 20).await?;
     Ok(service.forget_old_launches().await?)

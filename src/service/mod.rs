@@ -23,6 +23,7 @@ pub mod output;
 pub mod overview;
 pub mod people;
 mod permit;
+mod pools;
 mod reports;
 mod restored;
 mod rules;
@@ -44,6 +45,7 @@ use std::sync::Arc;
 use tokio::sync::{broadcast, watch};
 
 pub use self::permit::{Action, Caller};
+pub use self::pools::{PoolChange, PoolWish};
 pub use self::start::{admin_link, admin_token, bind_agent_listener, check_has_store, check_settings};
 use crate::backend::{self, Backend};
 use crate::hub::Hub;
@@ -81,6 +83,7 @@ pub struct Service {
     held_groups: std::sync::Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
     filter: Option<rules::Filter>,
     apps: apps::Apps,
+    pools: pools::Pools,
     node_runs: nodes::clusrun::NodeRuns,
     former_passwords: sign_in::former_passwords::FormerPasswords,
     /// Held while a uid or gid is chosen and given out.

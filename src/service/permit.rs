@@ -78,6 +78,11 @@ words! {
         /// Outside any job, and as root where an agent allows it.
         RunOnNodes = "node.run",
         FilesOnNodes = "node.files",
+        ViewPools = "pool.view",
+        /// Its size, its nodes, its settings and its credential.
+        ManagePools = "pool.manage",
+        /// For Slurm's resume and suspend programs.
+        PowerNodes = "pool.power",
         ActAsOther = "person.act_as",
         ViewPeople = "person.view",
         AddPerson = "person.add",
@@ -131,7 +136,8 @@ impl Action {
                 &[Role::Helpdesk]
             }
             DeletePerson | ManageGroups | ActAsOther => &[Role::Admin],
-            ReadProvisioningLog => &[Role::Operator],
+            ReadProvisioningLog | ViewPools | PowerNodes => &[Role::Operator],
+            ManagePools => &[Role::Admin],
             ImportNodes | RunOnNodes | FilesOnNodes => &[Role::Admin],
             RebootNode | ProvisionNode | ManageNodeTemplates | ManageNodeGroups => &[Role::Admin],
             InviteNode | ApproveNode | ChangeNode | RemoveNode | AddPerson | ChangePerson | ChangeSettings => {

@@ -60,6 +60,7 @@ impl Service {
         let mut hub = Hub::new(store.clone(), authority(&store).await?, config.agents.unreachable_after.unsigned_abs());
         let events: Vec<_> = config.clusters.iter().map(|cluster| hub.events_of(&cluster.name)).collect();
         let agent_addresses = agent_addresses(config, agents.local_addr()?);
+        let pools = super::pools::Pools::load(config, &store, agents.local_addr()?).await?;
         let hub = Arc::new(hub);
         let mut clusters = Vec::new();
         for (cluster, events) in config.clusters.iter().zip(events) {
@@ -103,6 +104,7 @@ impl Service {
             held_groups: Default::default(),
             filter,
             apps: super::apps::Apps::new(config),
+            pools,
             node_runs: Default::default(),
             former_passwords: Default::default(),
             numbering,
@@ -116,6 +118,7 @@ impl Service {
         tokio::spawn(watch_budgets(service.clone()));
         tokio::spawn(super::notifications::watch(service.clone()));
         tokio::spawn(super::shells::watch(service.clone()));
+        super::pools::start(&service).await?;
         service.resume_launches().await?;
         Ok(service)
     }
@@ -157,7 +160,9 @@ pub fn check_settings(config: &HeadConfig) -> Vec<(&'static str, Result<()>)> {
         config.mail.as_ref().map(|it| ("mail", super::mail::Mailer::new(it).map(drop))),
         config.submission_filter.as_ref().map(|it| ("submission_filter", Filter::new(it).map(drop))),
     ];
-    parts.into_iter().flatten().collect()
+    let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    let pools = config.pools.iter().map(|it| ("pool", crate::pools::provider(it, &config.data_dir, nowhere).map(drop)));
+    parts.into_iter().flatten().chain(pools).collect()
 }
 
 pub fn check_has_store(config: &HeadConfig) -> Result<()> {

@@ -26,6 +26,7 @@ pub mod notifications;
 pub mod output;
 mod paging;
 pub mod people;
+mod pools;
 pub mod reports;
 mod retention;
 mod rules;

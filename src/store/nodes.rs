@@ -154,6 +154,10 @@ impl Store {
         sql!(NODES).then(sql!("AND operation IS NOT NULL ORDER BY key")).all(self.readers(), node).await
     }
 
+    pub async fn nodes_of_pools(&self) -> Result<Vec<Node>> {
+        sql!(NODES).then(sql!("AND pool <> '' ORDER BY key")).all(self.readers(), node).await
+    }
+
     /// In lower case, and with those of imported nodes.
     pub async fn node_names_containing(&self, cluster: &str, part: &str) -> Result<Vec<String>> {
         let statement = "SELECT LOWER(name) AS it FROM nodes WHERE cluster = ? AND LOWER(name) LIKE ? ESCAPE '!'
@@ -249,13 +253,14 @@ impl Write<'_> {
         self.topics.push(Topic::Nodes);
         let statement =
             "INSERT INTO nodes (cluster, name, sort_name, fingerprint, state, reason, health, roles, node_groups,
-            address, cores, memory_mb, facts, reading, joined_at, seen_at, template, location, operation)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
+            address, cores, memory_mb, facts, reading, joined_at, seen_at, template, location, operation, pool)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING key";
         #[rustfmt::skip]
         let add = sql!(
             statement, it.cluster, it.name, sort_name(&it.name), public_key.map(secret::fingerprint), it.state, it.reason,
             it.health, it.roles, it.groups, it.address, it.facts.cores, it.facts.memory_mb, json(&it.facts),
             json(&it.reading), it.joined_at, it.seen_at, it.template, it.location, it.operation.as_ref().map(json),
+            it.pool,
         );
         add.first(&mut *self.tx, |row| row.get("key")).await
     }
@@ -298,6 +303,7 @@ fn node(row: &Row) -> Result<Node> {
         roles: row.get("roles")?,
         groups: row.get("node_groups")?,
         template: row.get("template")?,
+        pool: row.get("pool")?,
         location: row.get("location")?,
         operation: row.get::<Option<String>>("operation")?.map(|json| serde_json::from_str(&json)).transpose()?,
         address: row.get("address")?,

@@ -64,6 +64,7 @@ pub enum Subject<'a> {
     Node(NodeKey),
     Group { cluster: &'a str, group: &'a str },
     Cluster(&'a str),
+    Pool(&'a str),
 }
 
 impl fmt::Display for Subject<'_> {
@@ -72,6 +73,7 @@ impl fmt::Display for Subject<'_> {
             Self::Node(key) => key.fmt(f),
             Self::Group { cluster, group } => write!(f, "{cluster}/{}", group.to_lowercase()),
             Self::Cluster(cluster) => write!(f, "{cluster}/"),
+            Self::Pool(pool) => write!(f, "/{pool}"),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::queue::{counts, gate, lines_of};
 const STEPS: u32 = 1200;
 const KILLS: u32 = 12;
 
-fn seeds() -> std::ops::RangeInclusive<u64> {
+pub fn seeds() -> std::ops::RangeInclusive<u64> {
     let range = std::env::var("NODEHOUSE_CRASH_SEEDS").unwrap_or("1..1".into());
     let (first, last) = range.split_once("..").expect("write the seeds as FIRST..LAST");
     first.parse().unwrap()..=last.parse().unwrap()

@@ -27,6 +27,7 @@ mod on_node;
 mod pages;
 mod people;
 mod policy;
+mod pools;
 #[cfg(feature = "lab")]
 mod production;
 mod promises;

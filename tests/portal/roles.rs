@@ -74,7 +74,9 @@ async fn fixture(owner: &Client, name: &str, value: &str) -> String {
 
 #[tokio::test]
 async fn each_role_gets_from_each_route_what_the_table_says() {
-    let portal = Portal::up().cores(1).start().await;
+    let pool = "pool = [{ name = 'burst', provider = 'local', max = 1 }]";
+    let portal = Portal::up().cores(1).config(pool).start().await;
+    portal.cli(&["pool", "set", "burst", "autoscale=false"]).await.ok();
     // It keeps every later job queued.
     portal.admin.run("sleep 600").await.wait_for("running").await;
     let mut agents = Vec::new();

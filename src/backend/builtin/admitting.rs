@@ -66,6 +66,7 @@ impl Cluster {
             true => (active.job.state, active.job.facts.draft) = (JobState::Configuring, true),
             false => self.check_fit(&active, true)?,
         }
+        self.tell_of_pools_at_once(&mut active);
         let (job, changes) = (active.job.clone(), &mut self.batch.changes);
         self.last_job_id = job.id;
         match is_draft {
@@ -113,7 +114,8 @@ impl Cluster {
     /// A cluster with no nodes yet takes any job. The user's limits count only if the owner `is_known`.
     pub fn check_fit(&self, job: &ActiveJob, is_known: bool) -> Result<(), Error> {
         let demand = job.full_demand();
-        let Some((want, misfit)) = self.planner.misfit(&demand) else { return Ok(()) };
+        let misfit = self.planner.misfit_at_most(&demand, &self.site.orders.borrow().pools);
+        let Some((want, misfit)) = misfit else { return Ok(()) };
         let (index, message) = (want.task as usize - 1, misfit.to_string());
         let task = &job.spec.tasks[index];
         let field = |name, is_own| if is_own { format!("tasks[{index}].{name}") } else { String::from(name) };

@@ -104,6 +104,9 @@ pub struct Cluster {
     /// Those that the last forecast gave a place.
     pub forecast_jobs: Vec<JobKey>,
     pub has_forecast_aged: bool,
+    /// The jobs that have word of a pool, and the nodes of pools that were given work since those last asked.
+    pub told_of_pools: Vec<JobKey>,
+    pub worked: BTreeSet<NodeKey>,
     pub last_job_id: i64,
     /// Allocations up to this key are from a backup, and may have ended since.
     pub restored_through: i64,
@@ -137,6 +140,8 @@ impl Cluster {
             is_review_due: true,
             forecast_jobs: Vec::new(),
             has_forecast_aged: true,
+            told_of_pools: Vec::new(),
+            worked: BTreeSet::new(),
             last_job_id: store.last_job_id(&name).await?,
             restored_through: store.restored().await?.map_or(0, |it| it.last_key),
             templates: Templates::default(),
@@ -213,6 +218,7 @@ impl Cluster {
     pub fn add_allocation(&mut self, key: AllocationKey, allocation: Allocation) {
         self.job(allocation.job).allocations.insert(key);
         self.member(allocation.node).allocations.insert(key);
+        self.worked.extend(Some(allocation.node).filter(|node| !self.members[node].node.pool.is_empty()));
         self.allocations.insert(key, allocation);
         self.batch.touched.allocations.insert(key);
     }

@@ -31,6 +31,11 @@ impl Cluster {
                 let verdict = self.amend(job, amendment, &audit.actor).await?;
                 self.answer(answer, verdict, Some(audit));
             }
+            Command::Excerpt(answer) => _ = answer.send(Ok(self.excerpt_for_pools())),
+            Command::Tidings(tidings, answer) => {
+                self.take_tidings(tidings);
+                _ = answer.send(Ok(()));
+            }
             Command::Node(node, command, audit, answer) => {
                 // A node that joins is in the store before the word of it is here.
                 if !self.members.contains_key(&node) && !self.batch.changes.removed_nodes.contains(&node) {

@@ -7,11 +7,12 @@ use tokio::task::JoinHandle;
 
 use super::Answer;
 use super::cluster::Cluster;
+use super::growing::NEEDS_A_POOL;
 use super::job::ActiveJob;
 use crate::model::JobKey;
 use crate::model::cluster::Forecast;
 use crate::model::job::JobState;
-use crate::scheduler::Time;
+use crate::scheduler::{Time, WaitReason};
 
 /// So many jobs at the front of the queue are given a place and a start.
 const DEPTH: usize = 200;
@@ -61,6 +62,7 @@ impl Cluster {
         }
         let (key, now, front) = (job.job.key, now.as_millisecond(), self.planner.front(DEPTH));
         let mut planner = self.planner.excerpt(&front);
+        let has_pools = !self.site.orders.borrow().pools.is_empty();
         tokio::task::spawn_blocking(move || {
             let place = planner.try_out(key, demand, now);
             let reason = planner.excerpt(&[&front[..], &[key]].concat()).reason_of(key, now);
@@ -69,7 +71,11 @@ impl Cluster {
             let start = planner.forecast(now).remove(&key).filter(|start| *start == now || !is_deep);
             let (start_at, position) = (start.and_then(second_of), place.filter(|_| !is_deep));
             let starts_at_once = start == Some(now);
-            let reason = reason.filter(|_| !starts_at_once).map(|it| it.to_string()).unwrap_or_default();
+            let reason = match reason.filter(|_| !starts_at_once) {
+                // It was admitted, so it fits once they have grown.
+                Some(WaitReason::Misfit(_)) if has_pools => NEEDS_A_POOL.into(),
+                reason => reason.map(|it| it.to_string()).unwrap_or_default(),
+            };
             _ = answer.send(Ok(Some(Forecast { start_at, starts_at_once, position, reason })));
         });
     }

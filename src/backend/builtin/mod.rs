@@ -9,6 +9,7 @@ mod dependencies;
 mod forecasts;
 mod giving_way;
 mod grant;
+mod growing;
 mod job;
 mod managing;
 mod node_tasks;
@@ -26,6 +27,7 @@ mod tests;
 mod trials;
 mod workstations;
 
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +39,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::cluster::{Cluster, Site};
 use self::standing::Orders;
-use super::{Backend, Error, JobOrder, NodeCommand, Reply, Submission};
+use super::{Backend, Error, JobOrder, NodeCommand, Outlook, Reply, Submission, Tidings};
 use crate::config::head::AgentsConfig;
 use crate::hub::AgentEvent;
 use crate::model::cluster::{ClusterStatus, Feature, Forecast, JobChoices};
@@ -48,6 +50,7 @@ use crate::model::policy::Rules;
 use crate::model::settings::Settings;
 use crate::model::spec::JobSpec;
 use crate::model::{JobKey, NodeKey};
+use crate::scheduler::{Planner, Prospect, Stage};
 use crate::store::{Store, Superseded};
 
 /// Commands and reports that share a commit, at most.
@@ -65,6 +68,8 @@ enum Command {
     Job(Box<JobOrder>, Answer<()>),
     Amend(JobKey, Amendment, AuditRecord, Answer<()>),
     Node(NodeKey, NodeCommand, AuditRecord, Answer<()>),
+    Excerpt(Answer<(Option<Box<Planner>>, Vec<NodeKey>)>),
+    Tidings(HashMap<JobKey, (Stage, String)>, Answer<()>),
 }
 
 pub struct Builtin {
@@ -159,6 +164,10 @@ impl Backend for Builtin {
 
     fn pause_starts(&self, reason: Option<String>) {
         self.orders.send_modify(|orders| orders.pause = reason);
+    }
+
+    fn growth<'a>(&'a self, pools: Vec<(Prospect, u32)>, tidings: &'a Tidings<'a>) -> Reply<'a, Outlook> {
+        Box::pin(self.outlook(pools, tidings))
     }
 
     fn status(&self) -> ClusterStatus {

@@ -12,7 +12,7 @@ use super::workstations::Station;
 use crate::backend::{Error, NodeCommand};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
-use crate::model::node::{GROUPS_OF_ALL, Health, Node, NodeRole, NodeState, is_mass_silence};
+use crate::model::node::{Health, Node, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Build, Offer};
 
@@ -32,7 +32,7 @@ pub struct Member {
 
 impl Member {
     fn offer(&self) -> Option<Offer> {
-        let Node { state, health, roles, groups, facts, .. } = &self.node;
+        let Node { state, health, roles, groups, facts, pool, .. } = &self.node;
         let availability = match (state, health, &self.link) {
             (NodeState::Online, Health::Ok, _) if !self.station.is_open() => Availability::Resting,
             (NodeState::Online, Health::Ok, Some(_)) => Availability::Ready,
@@ -41,14 +41,7 @@ impl Member {
         };
         (*state != NodeState::Unapproved && roles.contains(&NodeRole::Compute)).then(|| Offer {
             name: self.node.name.to_ascii_lowercase(),
-            build: Build {
-                cores: facts.cores,
-                sockets: facts.sockets,
-                memory_mb: facts.memory_mb,
-                gpu_models: facts.gpu_devices.iter().map(|gpu| gpu.model.to_lowercase()).collect(),
-                groups: groups.iter().cloned().chain(GROUPS_OF_ALL.map(str::to_ascii_lowercase)).collect(),
-                only_account: facts.only_account.clone(),
-            },
+            build: Build::of(facts, groups, pool),
             availability,
             until: self.station.until().map(Timestamp::as_millisecond),
         })

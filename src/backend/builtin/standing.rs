@@ -7,7 +7,7 @@ use super::cluster::Cluster;
 use crate::model::NodeKey;
 use crate::model::cluster::{Gpus, Licenses};
 use crate::model::policy::Rules;
-use crate::scheduler::{Meter, Share, Terms, milliseconds};
+use crate::scheduler::{Build, Meter, Share, Terms, milliseconds};
 use crate::store::jobs::PastJob;
 
 #[derive(Clone, Default)]
@@ -16,6 +16,8 @@ pub struct Orders {
     pub rules: Option<Arc<Rules>>,
     /// Why nothing is to start.
     pub pause: Option<String>,
+    /// What a node of each elastic pool is like, and how many it may have.
+    pub pools: Vec<(Build, u32)>,
 }
 
 impl Cluster {
@@ -23,7 +25,7 @@ impl Cluster {
         if !self.site.orders.has_changed().unwrap_or(false) {
             return;
         }
-        let Orders { rules, pause } = self.site.orders.borrow_and_update().clone();
+        let Orders { rules, pause, .. } = self.site.orders.borrow_and_update().clone();
         if let Some(rules) = rules {
             self.planner.set_rules(rules);
             // How much of past use counts depends on the rules.

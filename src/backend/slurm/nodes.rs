@@ -88,6 +88,7 @@ fn node(cluster: &str, [name, _, states, cpus, memory, held, free, load, gres, g
         roles: vec![NodeRole::Compute],
         groups: Vec::new(),
         template: String::new(),
+        pool: String::new(),
         location: String::new(),
         operation: None,
         address: String::new(),

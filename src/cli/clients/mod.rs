@@ -22,6 +22,7 @@ mod node;
 mod notice;
 mod output;
 mod personal_template;
+mod pool;
 mod report;
 mod rsh;
 mod rules;
@@ -58,6 +59,8 @@ pub enum Command {
     Rsh(rsh::Options),
     /// List, add and operate nodes
     Node(InCluster<node::Command>),
+    /// Grow, shrink and replace the nodes of elastic pools
+    Pool(Client<pool::Command>),
     /// Show what was used, and metrics over time
     Report(Client<report::Command>),
     /// Run a command on many nodes at once
@@ -158,6 +161,7 @@ pub fn run(command: Command) -> Result<()> {
             Command::App(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
             Command::Rsh(options) => rsh::run(options).await,
             Command::Node(it) => it.client.command.run(&Session::open(it.client.json, it.cluster)?).await,
+            Command::Pool(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Report(it) => it.command.run(&whole_portal(it.json)?).await,
             Command::Clusrun(it) => {
                 let session = Session::open(it.json, it.cluster.clone())?;

@@ -69,6 +69,9 @@ pub struct ChartOptions {
     /// Of this node
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// Of this pool
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
     /// Of this job
     #[arg(long, value_name = "ID")]
     job: Option<i64>,

@@ -17,8 +17,9 @@ use self::nodes::Nodes;
 use super::head;
 use crate::config::apps_url::AppsUrl;
 use crate::config::head::{HeadConfig, WebConfig};
-use crate::config::host_name;
+use crate::config::{host_name, reachable};
 use crate::model::cluster::ClusterKind;
+use crate::model::pool::ProviderKind;
 use crate::model::units;
 use crate::service::people::PersonChange;
 use crate::service::tokens::NewToken;
@@ -59,6 +60,9 @@ pub async fn up(options: Options) -> Result<()> {
     let (mut config, folder) = options.settings()?;
     let account = agent::current_account()?;
     config.ondemand.owners.push(account.clone());
+    for pool in config.pools.iter_mut().filter(|pool| pool.provider == ProviderKind::Local) {
+        pool.cores = pool.cores.or(options.cores);
+    }
     if options.slurm {
         slurm::add_cluster(&mut config, &account)?;
         options.cores.inspect(|_| tracing::warn!("--cores has no effect with --slurm, which runs no job here"));
@@ -83,7 +87,7 @@ pub async fn up(options: Options) -> Result<()> {
     folder.forget_access();
     folder.write("agents-port", &agent_address.port().to_string())?;
     let admin = mapped_admin(&service, &account).await?;
-    let (head, cores) = (head::reachable(agent_address), options.cores);
+    let (head, cores) = (reachable(agent_address), options.cores);
     let nodes = Nodes { service: &service, admin: &admin, folder: &folder, head, account: &account, cores, is_slurm };
     let running = nodes.start(options.nodes.unwrap_or(nodes.known().max(1))).await?;
     let subject = match is_slurm {
@@ -171,7 +175,7 @@ async fn admin_token(service: &Service, admin: &Caller, folder: &Folder) -> Resu
 
 fn own_tls(service: &Service, address: SocketAddr, web: &WebConfig) -> Result<TlsAcceptor> {
     let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-    names.extend([host_name(), head::reachable(address).ip().to_string()]);
+    names.extend([host_name(), reachable(address).ip().to_string()]);
     names.push(web.apps_url.clone().unwrap_or_else(|| AppsUrl::local(true, None)).hosts());
     let public_url = web.public_url.as_ref().and_then(|url| url.parse::<http::Uri>().ok());
     names.extend(public_url.and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned())));
@@ -180,7 +184,7 @@ fn own_tls(service: &Service, address: SocketAddr, web: &WebConfig) -> Result<Tl
 }
 
 fn welcome(link: &str, subject: &str, address: SocketAddr, account: &str, access: &Access, folder: &Folder) -> String {
-    let (port, target, host) = (address.port(), head::reachable(address), host_name());
+    let (port, target, host) = (address.port(), reachable(address), host_name());
     let container = match address.ip().is_loopback() {
         true => format!("add --listen 0.0.0.0:{port} here, and publish the port with -p 127.0.0.1:{port}:{port}"),
         false => format!("publish the port with -p 127.0.0.1:{port}:{port}"),

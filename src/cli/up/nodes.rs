@@ -3,15 +3,15 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::Folder;
 use crate::model::node::{Health, NodeRole};
+use crate::pools::local::agent_command;
 use crate::service::nodes::NewInvitation;
 use crate::service::{Caller, Service};
 
@@ -85,19 +85,8 @@ impl Nodes<'_> {
     }
 
     fn spawn(&self, name: &str, token: Option<&str>) -> Result<Child> {
-        let data = self.data_of(name);
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(std::env::args_os().next().unwrap_or_default());
-        // The machine's own agent.toml is for its own agent.
-        command.args(["agent", "--name", name, "--config", "/dev/null", "--exit-with-stdin"]);
-        command.args(["--head", &self.head.to_string(), "--allow-account", self.account]);
-        // Its nodes, and those of any other `up`, share this machine's CPUs.
-        command.arg("--no-pin");
+        let mut command = agent_command(name, &self.data_of(name), self.head, self.account, token.unwrap_or_default());
         command.args(self.cores.map(|cores| format!("--cores={cores}")));
-        command.arg("--data").arg(&data).arg("--socket").arg(data.join("agent.sock"));
-        // Anyone can read a command line.
-        command.env("NODEHOUSE_JOIN", token.unwrap_or_default());
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
         command.spawn().with_context(|| format!("cannot start the agent of {name}"))
     }
 

@@ -1,3 +1,4 @@
+mod growth;
 mod order;
 mod placement;
 mod properties;

@@ -156,6 +156,10 @@ impl Service {
             }
             clusters.insert(name, nodes.into_iter().map(|node| (node.name, node.state)).collect::<HashMap<_, _>>());
         }
+        for (cluster, pool, detail) in self.pool_troubles().await {
+            let remedy = "Read the pool's log. It tries again by itself, unless it has reached its cap.";
+            troubles.add((AlertKind::StuckPool, &cluster, &pool), "", detail, remedy);
+        }
         let remedies = self.remedies().await?;
         // Disks and Slurm's silence have alerts of their own.
         failed.retain(|it| match it.check.parse() {

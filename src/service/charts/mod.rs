@@ -33,6 +33,8 @@ pub struct ChartQuery {
     /// A node group, or in Slurm a partition.
     pub group: Option<String>,
     pub node: Option<String>,
+    /// An elastic pool.
+    pub pool: Option<String>,
     /// A job's id.
     pub job: Option<i64>,
     /// How long before `to` it begins, such as `24h` or `7d`. Defaults to an hour, or to a job's whole run.
@@ -74,8 +76,8 @@ impl Service {
     /// What a cluster's scheduler hides from the caller is left out.
     pub async fn chart(&self, caller: &Caller, query: &ChartQuery) -> Result<Chart> {
         caller.permit(Action::ViewCluster)?;
-        if [query.group.is_some(), query.node.is_some(), query.job.is_some()].into_iter().filter(|it| *it).count() > 1 {
-            return Err(Invalid::new("node", "A chart is of one group, one node or one job.").into());
+        if [&query.group, &query.node, &query.pool].into_iter().flatten().count() + query.job.iter().count() > 1 {
+            return Err(Invalid::new("node", "A chart is of one group, one node, one pool or one job.").into());
         }
         let wanted = query.wanted()?;
         let (from, to, step_seconds, points) = match query.job {
@@ -102,8 +104,18 @@ impl Service {
     async fn node_points(&self, caller: &Caller, query: &ChartQuery) -> Result<Points> {
         let (from, to) = query.span(None)?;
         let (tier, first, last) = self.tiers.covering(from, to, Timestamp::now().as_second());
+        let points = |slots: BTreeMap<i64, Blend>| -> Points {
+            (from, to, tier.step.unsigned_abs(), slots.into_iter().map(|(at, slot)| (at, slot.sample())).collect())
+        };
         let mut slots: BTreeMap<_, _> =
             (first..=last).step_by(tier.step as usize).map(|at| (at, Blend::default())).collect();
+        if let Some(pool) = &query.pool {
+            let pool = self.pool(caller, pool).await?.name;
+            for point in self.store.samples(&self.tiers, tier, Subject::Pool(&pool), first, last).await? {
+                slots.entry(point.at).and_modify(|slot| slot.add_place(&point.sample));
+            }
+            return Ok(points(slots));
+        }
         let node = match &query.node {
             Some(name) => Some(self.node_in_any(caller, query.cluster.as_deref(), name).await?),
             None => None,
@@ -120,7 +132,7 @@ impl Service {
                 slots.entry(point.at).and_modify(|slot| slot.add_place(&shown(&point.sample, privacy)));
             }
         }
-        Ok((from, to, tier.step.unsigned_abs(), slots.into_iter().map(|(at, slot)| (at, slot.sample())).collect()))
+        Ok(points(slots))
     }
 
     /// Of the first cluster that has it, unless one is named.

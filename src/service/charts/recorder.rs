@@ -67,6 +67,7 @@ async fn record(service: &Service, end: i64, elapsed: i64, memories: &mut HashMa
         }
         add(Subject::Cluster(&cluster.name), whole);
     }
+    service.pool_samples().await.into_iter().for_each(|(pool, sample)| add(Subject::Pool(&pool), sample));
     store.add_samples(tier, points).await?;
     if !capacities.is_empty() {
         let mut write = store.write().await?;

@@ -107,7 +107,7 @@ fn finding(node: &str, (verdict, detail): Outcome) -> Finding {
 }
 
 /// Who acts, in the audit trail, when the head does something by itself.
-fn the_head() -> Caller {
+pub(super) fn the_head() -> Caller {
     let (key, display_name, account, disabled) = Default::default();
     let (name, roles) = ("(automatic)".into(), complete_roles([Role::Operator]));
     let person = Person { key, name, display_name, source: Source::Local, roles, account, disabled };

@@ -45,6 +45,9 @@ impl Service {
     pub async fn remove_node_template(&self, caller: &Caller, name: &str) -> Result<()> {
         let permit = caller.permit(Action::ManageNodeTemplates)?;
         let name = self.find_template(name).await?.name;
+        if let Some(pool) = self.pool_with_template(&name).await {
+            return Err(Error::Conflict(format!("The pool {pool} has the template {name}. Give it another first.")));
+        }
         let mut write = self.store.write().await?;
         let users =
             self.store.count_nodes(None, &NodeFilter { template: Some(name.clone()), ..Default::default() }).await?;
@@ -66,7 +69,7 @@ impl Service {
         Ok(self.store.provisioning_log(self.find_node(cluster, name).await?.key).await?)
     }
 
-    pub(super) async fn find_template(&self, name: &str) -> Result<NodeTemplate> {
+    pub(in crate::service) async fn find_template(&self, name: &str) -> Result<NodeTemplate> {
         let found = self.store.node_template(name).await?;
         found.ok_or_else(|| Error::NotFound(format!("There is no node template {:?}.", shorten(name, 70))))
     }

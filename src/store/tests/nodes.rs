@@ -35,6 +35,7 @@ pub fn node(name: &str) -> Node {
         cores_in_use: 0,
         memory_in_use_mb: 0,
         unavailable_reason: String::new(),
+        pool: String::new(),
         joined_at: at(1),
         seen_at: at(2),
     }

@@ -20,6 +20,7 @@ mod output;
 mod own_account;
 mod people;
 mod personal_templates;
+mod pools;
 mod rules;
 mod shells;
 mod site;
@@ -81,6 +82,7 @@ fn described_routes() -> OpenApiRouter<Portal> {
         outlines::routes(),
         output::routes(),
         nodes::routes(),
+        pools::routes(),
         log::routes(),
         alerts::routes(),
         diagnostics::routes(),

@@ -24,6 +24,7 @@ mod nodes;
 mod notices;
 mod personal_templates;
 mod policy;
+mod pools;
 mod publications;
 mod recovery;
 mod reports;
@@ -66,6 +67,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(nodes::routes())
         .merge(personal_templates::routes())
         .merge(policy::routes())
+        .merge(pools::routes())
         .merge(publications::routes())
         .merge(recovery::routes())
         .merge(reports::routes())

@@ -92,11 +92,11 @@ pub trait Tag: Word {
     }
 }
 
-const WAITING: (&str, &str) = ("wait", "◔");
-const RUNNING: (&str, &str) = ("run", "▶");
-const GOOD: (&str, &str) = ("ok", "✓");
-const BAD: (&str, &str) = ("bad", "✕");
-const OFF: (&str, &str) = ("off", "–");
+pub const WAITING: (&str, &str) = ("wait", "◔");
+pub const RUNNING: (&str, &str) = ("run", "▶");
+pub const GOOD: (&str, &str) = ("ok", "✓");
+pub const BAD: (&str, &str) = ("bad", "✕");
+pub const OFF: (&str, &str) = ("off", "–");
 
 impl Tag for JobState {
     fn look(&self) -> (&'static str, &'static str) {

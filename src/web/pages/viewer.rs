@@ -46,6 +46,7 @@ const MENU: &[(&str, &[MenuEntry])] = &[
         "Cluster",
         &[
             entry("Nodes", "/nodes", Action::ViewCluster),
+            entry("Pools", "/pools", Action::ViewPools),
             entry("Run a command", "/clusrun", Action::RunOnNodes),
             entry("Charts", "/charts", Action::ViewCluster),
             entry("Reports", "/reports", Action::ViewCluster),
@@ -72,6 +73,7 @@ pub struct Viewer {
     uri: Uri,
     pub has_directory: bool,
     has_projects: bool,
+    has_pools: bool,
 }
 
 impl FromRequestParts<Portal> for Viewer {
@@ -87,6 +89,7 @@ impl FromRequestParts<Portal> for Viewer {
             uri: parts.uri.clone(),
             has_directory,
             has_projects,
+            has_pools: portal.service.has_pools(),
         })
     }
 }
@@ -99,6 +102,7 @@ impl Viewer {
                 && (it.path != "/files" || self.caller.person.account.is_some())
                 && (it.path != "/groups" || self.has_directory)
                 && (it.path != "/projects" || self.has_projects)
+                && (it.path != "/pools" || self.has_pools)
         };
         let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(is_offered).collect();
         let sections = MENU.iter().map(|(heading, entries)| (*heading, allowed(entries)));

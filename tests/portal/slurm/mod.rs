@@ -4,6 +4,7 @@ mod faults;
 pub mod lab;
 mod managing;
 mod nodes;
+mod power;
 mod seeing;
 mod usage;
 mod watching;

@@ -17,7 +17,7 @@ use crate::model::job::{Job, JobEvent, JobEventKind, JobState};
 use crate::model::sharing::Sharing;
 use crate::model::spec::{JobSpec, TaskKind};
 use crate::model::{AllocationKey, hostlist, units};
-use crate::scheduler::{Shape, Terms, WaitReason};
+use crate::scheduler::{Shape, Stage, Terms, WaitReason};
 use crate::store::changes::Changes;
 use crate::store::jobs::StoredJob;
 
@@ -34,6 +34,8 @@ pub struct ActiveJob {
     pub trials: Trials,
     pub allocations: BTreeSet<AllocationKey>,
     pub waits: Option<WaitReason>,
+    /// What an elastic pool does for it, or why it does nothing.
+    pub tidings: Option<(Stage, String)>,
     /// Keeps a service that exits at once, or a node at fault, from spinning.
     pub rests_until: Option<Timestamp>,
     /// Since it last held nothing, it has had to make way somewhere.
@@ -79,6 +81,7 @@ impl ActiveJob {
             trials: Trials::default(),
             allocations: BTreeSet::new(),
             waits: None,
+            tidings: None,
             rests_until: None,
             alarm: None,
             unshared_core_ms: 0,

@@ -8,7 +8,7 @@ use crate::model::NodeKey;
 use crate::model::job::{JobState, Obstacle};
 use crate::model::node::{Health, Node};
 use crate::model::spec::TaskKind;
-use crate::scheduler::{Demand, Meter, Share, WaitReason, Want};
+use crate::scheduler::{Demand, Meter, Share, Stage, WaitReason, Want};
 
 impl ActiveJob {
     /// `lent` is what it needs back, if it is suspended.
@@ -126,7 +126,12 @@ impl ActiveJob {
         }
         let has_work = !self.tasks.iter().all(|task| task.is_over());
         let paused = pause.map(|why| format!("An administrator has paused the start of jobs: {why}"));
-        match self.hindrance(Timestamp::now()).or(paused).or(self.waits.as_ref().map(WaitReason::to_string)) {
+        let waits = self.waits.as_ref().map(|reason| match &self.tidings {
+            Some((Stage::Denied, tidings)) if !reason.is_lack_of_nodes() => format!("{reason} {tidings}"),
+            Some((_, tidings)) => tidings.clone(),
+            None => reason.to_string(),
+        });
+        match self.hindrance(Timestamp::now()).or(paused).or(waits) {
             Some(reason) if has_work => reason,
             None if has_work && self.rests_until.is_some() => {
                 "Its last run could not start, or ended at once. It is tried again in a moment.".into()

@@ -266,8 +266,10 @@ impl World {
 
 async fn play(events: Vec<Event>, preemption: Preemption) -> anyhow::Result<()> {
     let rules = Rules { policy: Policy { preemption, ..Policy::default() }, ..Rules::default() };
-    let (folder, orders) =
-        (tempfile::tempdir()?, watch::Sender::new(Orders { rules: Some(Arc::new(rules)), pause: None }));
+    let (folder, orders) = (
+        tempfile::tempdir()?,
+        watch::Sender::new(Orders { rules: Some(Arc::new(rules)), pause: None, pools: Vec::new() }),
+    );
     let mut world = World::new(folder.path(), orders).await?;
     for event in events.into_iter().chain([Event::Pause(false)]) {
         world.happen(event).await?;
