@@ -166,11 +166,17 @@ impl Ledger {
     pub fn next_call(&mut self, listing: &Listing) -> Option<Call> {
         let is_ordered = |it: &Member| it.node.state == State::Ordered;
         let (to_come, ordered) = (listing.tally.as_ref().map(|it| it.to_come), self.count(is_ordered));
-        // Or someone else's order, which does not come, has long kept the pool from deleting.
-        let is_kept = |it: &Member| {
-            it.node.state == State::Deleting && self.has_passed(it.node.since, self.settings.join_seconds)
+        // If a machine comes while its order is withdrawn, the provider deletes one of its own choice. So a launch that
+        // is going well is left to end, and its machines are deleted by name.
+        let has_failed = listing.tally.as_ref().is_some_and(|it| it.fault.is_some());
+        let is_overdue = |since| self.has_passed(since, self.settings.join_seconds);
+        let waits_in_vain = |it: &Member| match it.node.state {
+            State::GivenUp => has_failed || is_overdue(it.node.planned_at),
+            // Someone else's order, which does not come, has long kept the pool from deleting.
+            State::Deleting => is_overdue(it.node.since),
+            _ => false,
         };
-        if to_come > Some(ordered) && self.count(|it| it.node.state == State::GivenUp || is_kept(it)) > 0 {
+        if to_come > Some(ordered) && self.count(waits_in_vain) > 0 {
             return Some(Call::Order(self.names(is_ordered)));
         }
         if listing.is_busy {

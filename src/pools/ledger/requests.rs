@@ -139,7 +139,11 @@ impl Ledger {
         self.members[index].is_forced |= is_forced;
         match self.members[index].node.state {
             State::Planned => drop(self.members.remove(index)),
-            State::Ordered => self.members[index].enter(State::GivenUp, self.now),
+            State::Ordered => {
+                // Its machine is waited for from its order on.
+                self.members[index].node.planned_at = self.members[index].node.since;
+                self.members[index].enter(State::GivenUp, self.now);
+            }
             State::Booting | State::Provisioning | State::Ready => self.members[index].enter(State::Draining, self.now),
             // So that the log tells of the work that is killed.
             State::Draining => self.members[index].is_asked &= !is_forced,

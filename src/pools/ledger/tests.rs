@@ -271,6 +271,16 @@ fn a_shortfall_ends_as_partial_with_its_cause_and_a_true_size() {
 }
 
 #[test]
+fn a_launch_that_goes_well_is_not_withdrawn_and_its_machines_are_deleted_by_name() {
+    let mut world = World::by_hand(true);
+    world.ask(Request::Resize(4)).unwrap();
+    world.round(1);
+    world.ask(Request::Resize(0)).unwrap();
+    world.rounds(30, 1);
+    assert_eq!((world.made, world.size, world.ledger.members.len()), (4, Some(1), 0));
+}
+
+#[test]
 fn a_shrink_takes_idle_nodes_and_then_the_oldest() {
     let mut world = World::by_hand(false);
     world.ask(Request::Resize(4)).unwrap();

@@ -60,6 +60,10 @@ pub fn http() -> reqwest::ClientBuilder {
     builder.timeout(PATIENCE).redirect(reqwest::redirect::Policy::none())
 }
 
+fn retry_token() -> String {
+    data_encoding::HEXLOWER.encode(&secret::random::<16>())
+}
+
 pub fn words_of(error: &Value) -> String {
     format!("{}: {}", text(error, "code"), text(error, "message"))
 }
@@ -98,7 +102,7 @@ impl Client {
     /// `etag` may be empty.
     pub async fn change(&self, method: Method, path: &str, body: Option<Value>, etag: &str) -> Result<Answer, Refusal> {
         // The same for each attempt, so that the service does it once.
-        let token = data_encoding::HEXLOWER.encode(&secret::random::<16>());
+        let token = retry_token();
         let mut attempt = 1;
         loop {
             let refusal = match self.attempt(method.clone(), path, body.as_ref(), etag, &token).await {
@@ -115,6 +119,11 @@ impl Client {
             tokio::time::sleep((FIRST_PAUSE * (1 << (attempt - 1))).mul_f64(jitter)).await;
             attempt += 1;
         }
+    }
+
+    /// For a change that is safe only right after a look.
+    pub async fn put_once(&self, path: &str, body: Value, etag: &str) -> Result<Answer, Refusal> {
+        self.attempt(Method::PUT, path, Some(&body), etag, &retry_token()).await
     }
 
     async fn attempt(

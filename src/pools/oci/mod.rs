@@ -192,12 +192,14 @@ impl Provider for Oci {
         Box::pin(async move {
             let memory = &mut *self.memory.lock().await;
             let (id, tally) = (self.pool_id(memory).await?, listing.tally.as_ref().expect("its listings have one"));
-            // A smaller size follows its listing at once, before another instance can come.
+            let (path, size) = (format!("instancePools/{id}"), json!({"size": tally.present + names.len() as u32}));
             if names.len() as u32 > tally.to_come {
                 memory.earlier = self.latest_launch(&id, memory).await?.map(|it| text(&it, "id").into());
+                self.client.change(Method::PUT, &path, Some(size), &tally.version).await?;
+            } else {
+                // A smaller size follows its listing at once, before another instance can come.
+                self.client.put_once(&path, size, &tally.version).await?;
             }
-            let size = json!({"size": tally.present + names.len() as u32});
-            self.client.change(Method::PUT, &format!("instancePools/{id}"), Some(size), &tally.version).await?;
             Ok(())
         })
     }
