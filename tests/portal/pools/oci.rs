@@ -15,8 +15,12 @@ async fn start(seed: u64, table: impl FnOnce(&Mock) -> String) -> (Mock, Portal)
     mock.cloud().add_stranger();
     let pool =
         "[[pool]]\nname = 'burst'\nprovider = 'oci'\nmax = 4\ncores = 1\nmemory_mb = 100\npoll_interval = '100ms'";
-    let portal =
-        setup.config(&format!("{pool}\n[pool.oci]\nendpoint = '{}'\n{}", mock.url, table(&mock))).start().await;
+    // All of its instances have this address, which therefore tells none from another.
+    let shared = "nat_addresses = ['127.0.0.1']";
+    let portal = setup
+        .config(&format!("{pool}\n{shared}\n[pool.oci]\nendpoint = '{}'\n{}", mock.url, table(&mock)))
+        .start()
+        .await;
     mock.cloud().user_data = portal.cli(&["pool", "cloud-init", "burst"]).await.ok();
     set(&portal, &["autoscale=false"]).await;
     (mock, portal)
@@ -34,6 +38,7 @@ async fn assert_agreement(mock: &Mock, portal: &Portal) -> usize {
         let own = BTreeSet::from_iter(cloud.instances[1..].iter().map(|it| it.id.clone()));
         let agree = texts(members, "machine") == own
             && texts(members, "name") == texts(&nodes, "name")
+            && members.iter().all(|it| it["address"] == "127.0.0.1")
             && cloud.size == own.len() + 1;
         if agree { Ok(own.len()) } else { Err(format!("{pool:#} against {own:?} of {}", cloud.size)) }
     })

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 use crate::harness::Sandbox;
 
@@ -30,6 +31,8 @@ const PAGE: usize = 2;
 pub struct Mock {
     pub url: String,
     cloud: Arc<Mutex<Cloud>>,
+    /// They end with it.
+    _tasks: JoinSet<()>,
 }
 
 pub struct Instance {
@@ -113,14 +116,15 @@ impl Mock {
         let (url, served, ticking) =
             (format!("http://{}", listener.local_addr().unwrap()), cloud.clone(), cloud.clone());
         let serve = move |parts: Parts, body: Bytes| async move { served.lock().unwrap().respond(&parts, &body) };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        tokio::spawn(async move {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async { axum::serve(listener, axum::Router::new().fallback(serve)).await.unwrap() });
+        tasks.spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 ticking.lock().unwrap().tick();
             }
         });
-        Self { url, cloud }
+        Self { url, cloud, _tasks: tasks }
     }
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
