@@ -20,6 +20,11 @@ fn programs() -> impl Iterator<Item = (&'static str, Program)> {
     FAMILIES.iter().flat_map(|(names, program)| names.iter().map(|name| (*name, *program)))
 }
 
+/// For the command's help.
+pub fn listing() -> String {
+    format!("HPC Pack's: {}\nSlurm's: {}", hpc_pack::PROGRAMS.join(", "), SLURM_PROGRAMS.join(", "))
+}
+
 pub fn program_at(path: &OsStr) -> Option<(&'static str, Program)> {
     programs().find(|(name, _)| Path::new(path).ends_with(name))
 }

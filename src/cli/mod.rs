@@ -47,11 +47,18 @@ enum Command {
     /// Replay a trace of jobs through the scheduler, and say how long they would have waited
     Simulate(simulate::Options),
     /// Link HPC Pack's and Slurm's commands to this program, in a folder for the PATH
-    Links { dir: std::path::PathBuf },
+    #[command(after_help = links::listing())]
+    Links {
+        /// The folder for the links, which is made if it is missing
+        dir: std::path::PathBuf,
+    },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a manual page for each command into a folder, such as /usr/local/share/man/man1
-    Man { dir: std::path::PathBuf },
+    Man {
+        /// The folder for the pages, which is made if it is missing
+        dir: std::path::PathBuf,
+    },
     /// Inside a job, carry connections to its app from a login node
     #[command(hide = true)]
     Relay { folder: std::path::PathBuf },

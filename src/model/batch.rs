@@ -14,6 +14,20 @@ pub const SLURM_PROGRAMS: &[&str] =
 pub const DEFAULT_PARTITION: &str = "all";
 /// Names a file in which the `srun`s of one run count their steps, and lock the cores that they use.
 pub const STEPS_VARIABLE: &str = "NODEHOUSE_STEPS_FILE";
+/// In octal, the umask of the `sbatch` or `srun` that a process comes from. The process gets it as its own.
+pub const UMASK_VARIABLE: &str = "SLURM_UMASK";
+/// Properties of a job that only holds nodes for an `srun` or `salloc`: that command's line, and its folder.
+pub const ALLOCATED_BY: &str = "allocated_by";
+pub const ALLOCATED_IN: &str = "allocated_in";
+/// The variables that stand for options of every `srun`, and so go along into a job. Each has its option after it.
+pub const STEP_VARIABLES: &str = "SLURM_BCAST=bcast SLURM_CPU_BIND=cpu-bind SLURM_CPU_FREQ_REQ=cpu-freq \
+    SLURM_DISABLE_STATUS=disable-status SLURM_DISTRIBUTION=distribution SLURM_EPILOG=epilog SLURM_EXACT=exact \
+    SLURM_GPU_BIND=gpu-bind SLURM_HINT=hint SLURM_IMMEDIATE=immediate SLURM_KILL_BAD_EXIT=kill-on-bad-exit \
+    SLURM_LABELIO=label SLURM_MEM_BIND=mem-bind SLURM_MPI_TYPE=mpi SLURM_OVERCOMMIT=overcommit SLURM_OVERLAP=overlap \
+    SLURM_PROLOG=prolog SLURM_REMOTE_CWD=chdir SLURM_WORKING_DIR=chdir SLURM_STDERRMODE=error SLURM_STDINMODE=input \
+    SLURM_STDOUTMODE=output SLURM_STEP_GRES=gres SLURM_TASK_EPILOG=task-epilog SLURM_TASK_PROLOG=task-prolog \
+    SLURM_THREADS=threads SLURM_UNBUFFEREDIO=unbuffered SLURM_WAIT=wait SRUN_CONTAINER=container \
+    SRUN_CPUS_PER_TASK=cpus-per-task";
 
 /// The nodes of a run, each with its cores there. It starts on the first.
 pub type Hosts = Vec<(String, u32)>;
@@ -30,6 +44,9 @@ pub struct Batch {
     #[schema(value_type = BTreeMap<String, String>)]
     pub env: Environment,
     pub warning: Option<Warning>,
+    /// Whether the job is canceled once one that it waits for has ended in another way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gives_up: bool,
 }
 
 /// A signal that each run gets before its time limit.
@@ -89,14 +106,44 @@ pub fn repeats(counts: &[u32]) -> String {
     Vec::from_iter(same).join(",")
 }
 
-/// Scripts name their scratch folders by `SLURM_JOB_ID`, so no two runs of an array may share it.
-pub fn id_of_run(job: i64, value: Option<i64>) -> String {
+/// As people write it: `12`, or `12_3` in an array.
+pub fn name_of_run(job: i64, value: Option<i64>) -> String {
     value.map_or(job.to_string(), |value| format!("{job}_{value}"))
+}
+
+/// [`id_of_run`] in an array, as the placeholders of a path.
+pub const ID_IN_ARRAY: &str = "1{job:8}{value:7}";
+
+/// `SLURM_JOB_ID`. Scripts reckon with it and name their scratch folders by it, so each run of an array has a number of its
+/// own, beyond any job's. Only a sweep that is no array can have a value that does not fit.
+pub fn id_of_run(job: i64, value: Option<i64>) -> String {
+    match value {
+        Some(value @ 0..10_000_000) => format!("1{job:08}{value:07}"),
+        _ => name_of_run(job, value),
+    }
+}
+
+/// The name for an [`id_of_run`]. Any other text stays as it is.
+pub fn name_for_id(id: &str) -> String {
+    let name = || {
+        let number: i64 = id.strip_prefix('1').filter(|digits| digits.len() >= 15)?.parse().ok()?;
+        Some(name_of_run(number / 10_000_000, Some(number % 10_000_000)))
+    };
+    name().unwrap_or_else(|| id.into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_id_of_a_run_leads_back_to_it() {
+        for (job, value) in
+            [(1, None), (123_456_789, None), (6, Some(0)), (123_456_789, Some(4_000_000)), (6, Some(-1))]
+        {
+            assert_eq!(name_for_id(&id_of_run(job, value)), name_of_run(job, value));
+        }
+    }
 
     #[test]
     fn processes_are_spread_as_far_as_there_is_room() {

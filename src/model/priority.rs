@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-const NAMES: [&str; 5] = ["lowest", "below_normal", "normal", "above_normal", "highest"];
+pub const NAMES: [&str; 5] = ["lowest", "below_normal", "normal", "above_normal", "highest"];
 
 /// `lowest`, `below_normal`, `normal`, `above_normal` or `highest`, or a number from 0 to 4000.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]

@@ -63,7 +63,7 @@ impl Service {
         spec: JobSpec,
         idempotency_key: Option<String>,
     ) -> Result<Accepted> {
-        spec.check_repeatable()?;
+        spec.check_serves_no_app()?;
         self.submit_any(caller, cluster, spec, idempotency_key).await
     }
 
@@ -120,6 +120,7 @@ impl Service {
     pub async fn clone_job(&self, caller: &Caller, cluster: &str, id: i64) -> Result<Accepted> {
         let job = self.permitted_job(caller, Action::ReadJob, cluster, id).await?;
         let mut spec = self.submitted_spec(&job).await?;
+        spec.check_repeatable()?;
         spec.base_env.take_if(|_| !job.belongs_to(&caller.person));
         self.submit(caller, cluster, spec, None).await
     }

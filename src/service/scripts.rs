@@ -3,11 +3,16 @@
 
 use super::jobs::JobFilter;
 use super::{Action, Caller, Cluster, Result, Service};
+use crate::backend;
 use crate::formats::sbatch::Headers;
 use crate::model::cluster::{Feature, check_features};
 use crate::model::priority::Priority;
+use crate::model::settings::Settings;
 use crate::model::spec::{JobDependency, JobSpec, Milestone};
 use crate::model::{Invalid, Paging, label};
+
+/// Among nodes of mixed sizes, how many further counts are tried once the largest could hold its share.
+const FURTHER_NODE_COUNTS: usize = 16;
 
 impl Service {
     /// `occasion` is for the filter.
@@ -28,7 +33,9 @@ impl Service {
         check_features(&spec, &cluster.name, cluster.backend.features())?;
         let reads_headers = cluster.has(Feature::SiteDefaults);
         if reads_headers {
-            headers.honour(&mut spec, caller.person.account.as_deref().unwrap_or_default(), &settings)?;
+            let account = caller.person.account.as_deref().unwrap_or_default();
+            choose_nodes(cluster, &mut headers, &spec, account, &settings).await;
+            headers.honour(&mut spec, account, &settings)?;
             if headers.is_singleton() {
                 spec.depends_on.extend(self.namesakes(caller, cluster, &spec.name).await?);
             }
@@ -85,6 +92,38 @@ impl Service {
             true => Err(Invalid::new("priority", format!("Only operators may ask for a priority above {highest}."))),
             false => Ok(()),
         }
+    }
+}
+
+/// Where a script leaves it open, takes the fewest nodes that can hold its processes. If none can, the refusal comes later.
+async fn choose_nodes(cluster: &Cluster, headers: &mut Headers, spec: &JobSpec, account: &str, site: &Settings) {
+    let counts = headers.node_counts();
+    if counts.len() < 2 {
+        return;
+    }
+    let (mut low, mut high) = (0, counts.len() - 1);
+    while low < high {
+        let middle = (low + high) / 2;
+        let field = field_at_fault(cluster, account, headers.choose_nodes(counts[middle], spec, account, site)).await;
+        let is_share_too_large =
+            field.is_some_and(|it| ["cores", "gpus", "memory_mb"].iter().any(|end| it.ends_with(end)));
+        (low, high) = if is_share_too_large { (middle + 1, high) } else { (low, middle) };
+    }
+    for index in (low..counts.len()).take(FURTHER_NODE_COUNTS) {
+        if field_at_fault(cluster, account, headers.choose_nodes(counts[index], spec, account, site)).await.is_none() {
+            return;
+        }
+    }
+    drop(headers.choose_nodes(counts[low], spec, account, site));
+}
+
+async fn field_at_fault(cluster: &Cluster, account: &str, job: Result<JobSpec, Invalid>) -> Option<String> {
+    match job {
+        Ok(job) => match cluster.backend.check(account, &job).await {
+            Err(backend::Error::Invalid(fault)) => Some(fault.field),
+            _ => None,
+        },
+        Err(fault) => Some(fault.field),
     }
 }
 

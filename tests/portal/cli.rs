@@ -249,6 +249,14 @@ async fn bash_completes_commands_and_each_has_a_manual_page() {
     let typing = "COMP_WORDS=(nodehouse job submit --swe) COMP_CWORD=3; _nodehouse nodehouse --swe submit";
     let script = format!("{completions}\n{typing}\necho $COMPREPLY");
     assert_eq!(run(std::process::Command::new("bash"), &script).await.ok(), "--sweep\n");
+    for (words, offered) in [("list --state", "failed finished\n"), ("submit --priority", "below_normal\n")] {
+        let (last, start) = (words.split(' ').next_back().unwrap(), &offered[..1]);
+        let typing =
+            format!("COMP_WORDS=(nodehouse job {words} {start}) COMP_CWORD=4; _nodehouse nodehouse {start} {last}");
+        let script = format!("{completions}\n{typing}\nprintf '%s\\n' \"${{COMPREPLY[@]}}\" | sort | xargs");
+        assert_eq!(run(std::process::Command::new("bash"), &script).await.ok(), offered);
+    }
+    assert_contains(&run(sandbox.nodehouse(&["links", "--help"]), "").await.ok(), "Slurm's: sacct, ");
 
     run(sandbox.nodehouse(&["man", sandbox.path("man1").to_str().unwrap()]), "").await.ok();
     let page = |name: &str| std::fs::read_to_string(sandbox.path(&format!("man1/{name}.1"))).unwrap();

@@ -50,7 +50,7 @@ async fn an_array_runs_with_slurms_variables_and_file_names() {
     for (subtask, index) in [(1, 3), (2, 7), (3, 8)] {
         let file = fs::read_to_string(folder.join(format!("wing_1_0{index}.{node}.{}", me()))).unwrap();
         let expected = format!(
-            "ARRAY_TASK_ID={index} JOB_ID=1_{index} ARRAY_JOB_ID=1 ARRAY_TASK_COUNT=3 ARRAY_TASK_MIN=3 ARRAY_TASK_MAX=8 \
+            "ARRAY_TASK_ID={index} JOB_ID=100000001000000{index} ARRAY_JOB_ID=1 ARRAY_TASK_COUNT=3 ARRAY_TASK_MIN=3 ARRAY_TASK_MAX=8 \
              CPUS_PER_TASK=2 MEM_PER_NODE=200 JOB_NAME=wing JOB_ACCOUNT=aero JOB_NODELIST={node} SUBMIT_DIR={}",
             folder.display()
         );
@@ -86,7 +86,10 @@ async fn a_refusal_points_at_the_line_and_a_copy_obeys_a_changed_header() {
     let portal = Portal::up().cores(2).start().await;
     let cases = [
         ("-t 5\n-p big", "Line 3, --partition: No compute node is in the group big."),
-        ("-n 2\n-c 2", "Line 2, --ntasks: It needs 2 units at once"),
+        (
+            "-n 2\n-c 2",
+            "Line 2, --ntasks: Requested node configuration is not available: the nodes that it may use have room for 1 of",
+        ),
         ("--gres=fpga:1", "Line 2, --gres: the built-in scheduler takes only GPUs"),
     ];
     for (options, detail) in cases {

@@ -1,21 +1,25 @@
 //! What a batch script's runs get besides: Slurm's variables and commands.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use super::environment::{DEFAULT_PATH, Variables, decoded};
 use super::{Job, hosts_of, joined};
 use crate::agent::network::SLURM_FOLDER;
+use crate::agent::os::process::OWN_UMASK;
 use crate::link::work::Grant;
-use crate::model::batch::{Batch, id_of_run};
+use crate::model::batch::{Batch, STEP_VARIABLES, UMASK_VARIABLE, id_of_run};
 use crate::model::os_text;
 
 /// In place of any that the submitter had, from the job in which they ran.
 pub fn set_variables(variables: &mut Variables, job: &Job, batch: &Batch, Grant { hosts, devices, .. }: &Grant) {
     let own = [("SLURM_NODEID", "0"), ("SLURM_PROCID", "0"), ("SLURM_LOCALID", "0"), ("SLURM_GTIDS", "0")];
     // These tell Slurm's commands how to behave.
-    let is_setting =
-        |name: &OsStr| ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_EXPORT_ENV"].iter().any(|it| name == *it);
+    let of_steps = STEP_VARIABLES.split_whitespace().filter_map(|entry| entry.split('=').next());
+    let settings = Vec::from_iter(of_steps.chain(["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_EXPORT_ENV"]));
+    let is_setting = |name: &OsStr| settings.iter().any(|it| name == *it);
     variables.retain(|name, _| is_setting(name) || !name.as_encoded_bytes().starts_with(b"SLURM_"));
     variables.extend(own.map(|(name, value)| (name.into(), os_text::decode(value))));
     variables.extend(decoded(&batch.variables(&hosts_of(hosts))));
@@ -44,6 +48,25 @@ pub fn set_place(variables: &mut Variables, job: &Job, cores: u32) {
     let others = std::env::split_paths(path).filter(|folder| !folder.ends_with(SLURM_FOLDER));
     if let Ok(longer) = std::env::join_paths([job.charter.network.slurm_folder()].into_iter().chain(others)) {
         *path = longer;
+    }
+}
+
+/// The variable goes no further, so that a script's own `umask` holds for the commands that it runs.
+pub fn take_umask(variables: &mut Variables) -> Option<u32> {
+    let text = variables.remove(OsStr::new(UMASK_VARIABLE))?;
+    u32::from_str_radix(text.to_str()?, 8).ok().map(|mask| mask & 0o777)
+}
+
+/// In the child, since all of the keeper's threads share one.
+pub fn set_umask(command: &mut Command, mask: Option<u32>) {
+    // Without a hook, a process starts faster.
+    let Some(mask) = mask.filter(|mask| *mask != OWN_UMASK) else { return };
+    // SAFETY: umask is safe to call between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
+            Ok(())
+        });
     }
 }
 

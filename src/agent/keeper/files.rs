@@ -4,13 +4,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
 use super::output::last_lines;
 use crate::agent::os::cause;
+use crate::agent::os::process::OWN_UMASK;
 use crate::model::attempt::MAX_ERROR_BYTES;
 
 /// An error is a sentence for the user.
@@ -36,7 +37,7 @@ pub struct OutputFile {
 
 impl OutputFile {
     /// An error is a sentence for the user.
-    pub fn open(path: PathBuf, is_shared: bool, node: &str) -> Result<Self, String> {
+    pub fn open(path: PathBuf, is_shared: bool, umask: Option<u32>, node: &str) -> Result<Self, String> {
         // Opened here, these would be the keeper's own, and the output would be lost.
         if ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own)) {
             return Err(format!(
@@ -44,15 +45,21 @@ impl OutputFile {
                 path.display()
             ));
         }
+        // The keeper's threads share one umask. What the run's forbids is never given, and what only it allows is added.
+        let umask = umask.unwrap_or(OWN_UMASK);
+        let added = Some(OWN_UMASK & !umask).filter(|bits| *bits != 0 && !path.exists());
         let open = || {
             // Without O_NONBLOCK, a FIFO that nobody reads would block here for ever.
             let file = File::options()
                 .append(true)
                 .create(true)
+                .mode(0o666 & !(umask & !OWN_UMASK))
                 .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
                 .open(&path)?;
             rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
             let status = file.metadata()?;
+            // Some file systems have no modes.
+            let _ = added.map(|bits| rustix::fs::fchmod(&file, rustix::fs::Mode::from_raw_mode(status.mode() | bits)));
             let mut start = status.is_file().then_some(status.len());
             if !is_shared && start > Some(0) {
                 file.set_len(0)?;

@@ -35,6 +35,7 @@ struct Slot<'a> {
     task: u32,
     spec: &'a TaskSpec,
     variables: Variables,
+    umask: Option<u32>,
     prepared: Result<Prepared, String>,
     sharing: Sharing,
     valid_exit_codes: ExitCodes,
@@ -62,9 +63,11 @@ pub fn run(job: &Job, task: u32, spec: &TaskSpec, sharing: Sharing, grant: &Gran
     let base = job.base.get_or_init(|| Base::capture(job));
     job.charter.hardware.pin(&grant.devices);
     let mut variables = base.for_grant(job, task, spec, grant);
+    let umask = spec.batch.as_ref().and_then(|_| batch::take_umask(&mut variables));
     let prepared = Prepared::new(job, spec, &grant.hosts, &mut variables);
     let valid_exit_codes = spec.valid_exit_codes.parse().unwrap_or_default();
-    let slot = Slot { job, base, grant: grant.key, task, spec, variables, prepared, sharing, valid_exit_codes, reins };
+    let slot =
+        Slot { job, base, grant: grant.key, task, spec, variables, umask, prepared, sharing, valid_exit_codes, reins };
     let (began, mut could_start) = (Instant::now(), true);
     for subtask in grant.subtasks.clone() {
         if job.is_stopping() {
@@ -196,7 +199,7 @@ impl Slot<'_> {
         let stdin = input.transpose()?.map_or_else(Stdio::null, Stdio::from);
         let open = |path: &str, shared| {
             let path = (!path.is_empty()).then(|| account.resolve(&folder, path));
-            path.map(|path| OutputFile::open(path, shared, node)).transpose()
+            path.map(|path| OutputFile::open(path, shared, self.umask, node)).transpose()
         };
         let keeps_errors = run.stderr == KEPT_APART;
         let out_file = open(&run.stdout, self.sharing.stdout)?;
@@ -218,6 +221,7 @@ impl Slot<'_> {
         let mut command = program.command(&run.command);
         command.current_dir(&folder).stdin(stdin).stdout(stdout).stderr(stderr);
         command.env_clear();
+        batch::set_umask(&mut command, self.umask);
         if self.spec.batch.is_some() {
             command.envs(batch::variables_of_run(charter.allocation.job_id, run.value, &folder));
         }

@@ -108,7 +108,7 @@ fn variables(job: &Job, step: &Step, own: &Environment, cores: u32, devices: &De
     variables
 }
 
-fn start(job: &Job, step: &Step, variables: Variables, caller: &TcpStream) -> io::Result<(Child, File, Outputs)> {
+fn start(job: &Job, step: &Step, mut variables: Variables, caller: &TcpStream) -> io::Result<(Child, File, Outputs)> {
     let account = &job.account;
     let wanted = account.resolve(&account.home, &step.work_dir);
     let folder = [&wanted, &account.home].into_iter().find(|it| it.join(".").is_dir()).map_or(Path::new("/"), |it| it);
@@ -128,6 +128,7 @@ fn start(job: &Job, step: &Step, variables: Variables, caller: &TcpStream) -> io
     };
     let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
+    batch::set_umask(&mut command, batch::take_umask(&mut variables));
     command.args(arguments).current_dir(folder).env_clear().envs(variables).env("PWD", folder);
     if let Some(size) = step.launch.as_ref().and_then(|launch| launch.terminal) {
         let (master, slave) = pty::open(size)?;

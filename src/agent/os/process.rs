@@ -11,6 +11,9 @@ use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Resource, Signal}
 
 use crate::model::attempt::Outcome;
 
+/// What a keeper has, and passes on.
+pub const OWN_UMASK: u32 = 0o022;
+
 /// The open files that an agent, and all that it starts, may have.
 const OPEN_FILES: u64 = 65_536;
 /// How often a child is looked at on a kernel without pidfds.
@@ -27,7 +30,7 @@ pub fn raise_open_file_limit() {
 pub fn detach() -> io::Result<[OwnedFd; 3]> {
     process::setsid()?;
     std::env::set_current_dir("/")?;
-    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    process::umask(rustix::fs::Mode::from_raw_mode(OWN_UMASK));
     let names = std::fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let inherited: Vec<i32> = names.filter(|fd| *fd > 2).collect();
     // SAFETY: nothing in this process owns those descriptors, no handler is installed, and the set is initialised.

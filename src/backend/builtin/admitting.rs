@@ -8,7 +8,7 @@ use super::job::{ActiveJob, Awaited};
 use crate::backend::{Error, Submission};
 use crate::model::job::{Job, JobEventKind, JobState};
 use crate::model::person::AuditRecord;
-use crate::model::spec::JobSpec;
+use crate::model::spec::{JobSpec, TaskSpec, Unit};
 use crate::model::{Invalid, JobKey, units};
 use crate::scheduler::{Meter, Misfit, Tenant};
 use crate::store::changes::Submitted;
@@ -118,6 +118,7 @@ impl Cluster {
         let Some((want, misfit)) = misfit else { return Ok(()) };
         let (index, message) = (want.task as usize - 1, misfit.to_string());
         let task = &job.spec.tasks[index];
+        let message = task.batch.as_ref().and_then(|_| in_words_of_sbatch(&misfit, task)).unwrap_or(message);
         let field = |name, is_own| if is_own { format!("tasks[{index}].{name}") } else { String::from(name) };
         let field = match misfit {
             Misfit::NoNodes => return Ok(()),
@@ -138,4 +139,24 @@ impl Cluster {
         };
         Err(Invalid::new(field, message).into())
     }
+}
+
+/// A batch script asks for nodes and processes, and knows of no units.
+fn in_words_of_sbatch(misfit: &Misfit, task: &TaskSpec) -> Option<String> {
+    let why = match *misfit {
+        Misfit::Cores { asked, largest } => format!(
+            "it asks for {asked} cores on one node, but the largest that it may use has {largest}. Lower --cpus-per-task \
+             or --ntasks, or allow more --nodes."
+        ),
+        Misfit::Units { asked, unit, most, is_one_node: false }
+            if unit == Unit::Node || task.units_per_node == Some(1) =>
+        {
+            format!("it needs {} for its processes, but there is room on {most}.", units::count(asked, "node"))
+        }
+        Misfit::Units { asked, unit: Unit::Core, most, is_one_node: false } if task.units_per_node.is_none() => {
+            format!("the nodes that it may use have room for {most} of its {asked} processes.")
+        }
+        _ => return None,
+    };
+    Some(format!("Requested node configuration is not available: {why}"))
 }

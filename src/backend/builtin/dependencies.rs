@@ -1,8 +1,10 @@
 //! Jobs that wait for other jobs.
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::cluster::Cluster;
+use super::job::Stop;
 use crate::model::JobKey;
 use crate::model::job::JobState;
 
@@ -23,6 +25,16 @@ impl Cluster {
         let dependents = self.dependents.range((parent, JobKey(i64::MIN))..=(parent, JobKey(i64::MAX)));
         for (_, key) in Vec::from_iter(dependents.copied()) {
             self.tell_dependent(key, parent, state);
+        }
+    }
+
+    /// For `--kill-on-invalid-dep`.
+    pub fn cancel_if_in_vain(&mut self, key: JobKey, now: Timestamp) {
+        let job = &self.jobs[&key];
+        let Some(ended) = job.memo.awaited.iter().find(|it| it.state.has_ended()) else { return };
+        if job.stop().is_none() && job.spec.tasks.iter().flat_map(|task| &task.batch).any(|batch| batch.gives_up) {
+            let by = format!("its --kill-on-invalid-dep, since job {} is {}", ended.dependency.job, ended.state);
+            self.stop_job(key, Stop::Cancel { by }, now);
         }
     }
 

@@ -69,6 +69,7 @@ impl Cluster {
                 self.stop_job(key, Stop::RunFailed, now);
             }
             self.end_graceful_stop(key, now);
+            self.cancel_if_in_vain(key, now);
             let lent = self.lent_by(key, now);
             let job = self.jobs.get_mut(&key).expect("only active jobs are touched");
             self.planner.set_demand(key, job.demand(lent, now));

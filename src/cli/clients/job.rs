@@ -13,6 +13,7 @@ use super::api::persistently;
 use super::output::{self, Pace};
 use super::screen::{Row, harmless, read, text, time};
 use super::{EVERYTHING, Session, check, submit};
+use crate::model::batch::name_for_id;
 use crate::model::command::{JobChange, JobCommand, JobPart, Signal};
 use crate::model::job::{Counts, Job, JobEvent, JobState};
 use crate::model::priority::Priority;
@@ -141,6 +142,7 @@ impl FromStr for Target {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = name_for_id(text);
         let read = || match text.split_once('_') {
             Some((id, value)) => Some(Self { id: id.parse().ok()?, value: Some(value.parse().ok()?) }),
             None => Some(Self { id: text.parse().ok()?, value: None }),

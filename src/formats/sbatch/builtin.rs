@@ -69,6 +69,16 @@ impl Script {
         self.tasks.filter(|all| *all > 1 && by_node.iter().all(|option| self.directive(option).is_none()))
     }
 
+    /// The numbers of nodes that it leaves open, as far as each makes a node's share of the processes smaller.
+    pub(super) fn node_counts(&self) -> Vec<u32> {
+        let is_open = self.loose_processes().or(self.tasks_per_node).is_none() && self.value("nodelist").is_none();
+        let Some(all) = self.tasks.filter(|_| is_open) else { return Vec::new() };
+        let range = self.value("nodes").and_then(|text| super::values::node_range(text).ok());
+        let (least, most) = range.unwrap_or((1, all));
+        let next = |nodes: &u32| Some(all.div_ceil(*nodes) - 1).filter(|each| *each > 0).map(|each| all.div_ceil(each));
+        std::iter::successors(Some(least.max(1)), next).take_while(|nodes| *nodes <= most).collect()
+    }
+
     /// On each node.
     fn cores(&self, wishes: &Wishes) -> Option<u32> {
         let factors = [wishes.processes_per_node, self.cores_per_task].into_iter().flatten();
@@ -144,6 +154,7 @@ impl Script {
 
         let mut batch = Batch {
             appends: self.appends,
+            gives_up: self.gives_up,
             warning: wishes.warning,
             indexes: array.map(|array| array.ranges.clone()).filter(|ranges| ranges.len() > 1).unwrap_or_default(),
             ..Batch::default()

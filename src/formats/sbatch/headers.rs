@@ -194,6 +194,24 @@ impl Headers {
         Ok(())
     }
 
+    /// The numbers of nodes between which a job's sole script leaves the choice, rising.
+    pub fn node_counts(&self) -> Vec<u32> {
+        match &self.tasks[..] {
+            [only] => only.script.node_counts(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Chooses one of [`Self::node_counts`], and gives the job that [`Self::honour`] will then make.
+    pub fn choose_nodes(&mut self, nodes: u32, job: &JobSpec, user: &str, site: &Settings) -> Result<JobSpec, Invalid> {
+        self.tasks[0].script.nodes = Some(nodes);
+        let (mut job, warnings) = (JobSpec { base_env: None, ..job.clone() }, self.tasks[0].warnings.clone());
+        self.honour(&mut job, user, site)?;
+        self.tasks[0].warnings = warnings;
+        site.apply_defaults(&mut job);
+        job.normalized()
+    }
+
     /// Whether it is to wait for its owner's earlier jobs of its name.
     pub fn is_singleton(&self) -> bool {
         let open = self.tasks.iter().filter(|header| !header.stated.contains(&"depends_on"));

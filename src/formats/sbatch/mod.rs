@@ -45,6 +45,7 @@ pub struct Script {
     cores_per_task: Option<u32>,
     least_cores: Option<u32>,
     appends: bool,
+    gives_up: bool,
     second_part: Option<u32>,
     /// Whether it came through `sbatch`.
     has_command_line: bool,
@@ -166,6 +167,7 @@ impl Script {
             "cpus-per-task" => self.cores_per_task = Some(values::count(value)?),
             "mincpus" => self.least_cores = Some(values::count(value)?),
             "open-mode" => self.appends = values::appends(value)?,
+            "kill-on-invalid-dep" => self.gives_up = values::yes_or_no(value)?,
             "cpus-per-gpu" => _ = values::count(value)?,
             "time-min" => _ = values::time(value)?,
             "mem-per-gpu" | "tmp" => _ = values::memory(value)?,

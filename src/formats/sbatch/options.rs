@@ -24,14 +24,14 @@ const OPTIONS: [(Support, &str); 7] = [
         Support::Honoured,
         "A/account= a/array= b/begin= D/chdir= comment= C/constraint= cpus-per-gpu= c/cpus-per-task= d/dependency= e/error= x/exclude= \
          exclusive? export= G/gpus= gpus-per-node= gpus-per-task= gres= H/hold i/input= J/job-name= L/licenses= \
-         mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= no-requeue w/nodelist= N/nodes= n/ntasks= ntasks-per-node= \
+         kill-on-invalid-dep= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= no-requeue w/nodelist= N/nodes= n/ntasks= ntasks-per-node= \
          open-mode= o/output= p/partition= requeue reservation= signal= tasks-per-node= t/time= wckey=",
     ),
     (
         Support::Ignored,
         "acctg-freq= batch= cluster-constraint= consolidate-segments context= contiguous S/core-spec= \
          cores-per-socket= cpu-freq= deadline= delay-boot= m/distribution= extra= \
-         B/extra-node-info= get-user-env? gpu-bind= gpu-freq= gres-flags= hint= ignore-pbs kill-on-invalid-dep= \
+         B/extra-node-info= get-user-env? gpu-bind= gpu-freq= gres-flags= hint= ignore-pbs \
          mcs-label= mem-bind= network= nice? k/no-kill? \
          ntasks-per-core= ntasks-per-gpu= ntasks-per-socket= ntasks-per-tres= oom-kill-step? O/overcommit \
          s/oversubscribe parsable power= prefer= priority= profile= propagate? q/qos= Q/quiet reboot \

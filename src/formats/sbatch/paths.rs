@@ -1,5 +1,7 @@
 //! From Slurm's `%` patterns in file names to the placeholders of a task.
 
+use crate::model::batch::ID_IN_ARRAY;
+
 /// What `%a` is outside an array.
 pub const NO_INDEX: &str = "4294967294";
 const MAX_WIDTH: usize = 10;
@@ -11,12 +13,11 @@ pub struct Patterns<'a> {
 }
 
 impl Patterns<'_> {
-    /// Slurm gives each run of an array an id of its own. Here `%j` tells them apart as `12_3`.
     pub fn translate(&self, path: &str) -> String {
         expand(path, |letter, width| {
             let padded = |name| if width > 1 { format!("{{{name}:{width}}}") } else { format!("{{{name}}}") };
             Some(match letter {
-                'j' | 'J' if self.is_array => padded("job") + "_{value}",
+                'j' | 'J' if self.is_array => ID_IN_ARRAY.into(),
                 'j' | 'J' | 'A' => padded("job"),
                 'a' if self.is_array => padded("value"),
                 'a' => NO_INDEX.into(),

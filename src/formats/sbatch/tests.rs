@@ -157,7 +157,7 @@ fn file_patterns_become_placeholders() {
         (false, "%x-%j.%N.%u", "wing-{job}.{node}.user1"),
         (false, "%A_%a %J.%s %n %3t", "{job}_4294967294 {job}.batch 0 000"),
         (false, "%4j %12j %5x 9%% %z %4 %", "{job:4} {job:10} wing 9% %z %4 %"),
-        (true, "%A_%03a/%j", "{job}_{value:3}/{job}_{value}"),
+        (true, "%A_%03a/%j", "{job}_{value:3}/1{job:8}{value:7}"),
         (true, r"a\%j%j", "a%j%j"),
         (false, "none", "/dev/null"),
     ];
@@ -313,6 +313,7 @@ fn no_option_is_dropped_in_silence() {
         let value = match known.name {
             "open-mode" => "=append",
             "export" => "=A=2",
+            "kill-on-invalid-dep" => "=yes",
             _ => "=2",
         };
         let written = [value, ""].map(|value| format!("--{}{value}", known.name));

@@ -52,18 +52,31 @@ pub fn count(text: &str) -> Result<u32, &'static str> {
 
 /// The fewest that will do.
 pub fn nodes(text: &str) -> Result<u32, &'static str> {
+    node_range(text).map(|(least, _)| least)
+}
+
+/// The fewest and the most. Of a list, that of its lowest entry.
+pub fn node_range(text: &str) -> Result<(u32, u32), &'static str> {
     let one = |text: &str| match text.strip_suffix(['k', 'K']) {
         Some(number) => number.parse::<u32>().ok()?.checked_mul(1024),
         None => text.parse().ok(),
     };
     // Lists and steps came after 22.05.
-    let least_of = |entry: &str| {
+    let range_of = |entry: &str| {
         let range = entry.split_once(':').filter(|(_, step)| count(step).is_ok()).map_or(entry, |(range, _)| range);
         let (least, most) = range.split_once('-').unwrap_or((range, range));
-        one(least).zip(one(most)).filter(|(least, most)| least <= most).map(|(least, _)| least)
+        one(least).zip(one(most)).filter(|(least, most)| least <= most)
     };
     // None sorts first, so one bad entry spoils the list.
-    text.split(',').map(least_of).min().flatten().ok_or("a number of nodes, such as 2 or 2-4")
+    text.split(',').map(range_of).min().flatten().ok_or("a number of nodes, such as 2 or 2-4")
+}
+
+pub fn yes_or_no(text: &str) -> Result<bool, &'static str> {
+    match &*text.to_ascii_lowercase() {
+        "yes" => Ok(true),
+        "no" => Ok(false),
+        _ => Err("yes or no"),
+    }
 }
 
 pub fn appends(text: &str) -> Result<bool, &'static str> {

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use super::Script;
 use super::values::count;
-use crate::model::batch::Warning;
+use crate::model::batch::{Warning, name_for_id};
 use crate::model::command::{Reach, Signal};
 use crate::model::hostlist;
 use crate::model::spec::{JobDependency, Milestone, Notify};
@@ -45,8 +45,8 @@ impl Script {
             warning: self.read_option("signal", WARNINGS, warning)?,
             ..Wishes::default()
         };
-        if self.value("dependency").is_some_and(|it| it.contains('_') || it.to_ascii_lowercase().contains("aftercorr"))
-        {
+        let is_of_runs = |word: &str| name_for_id(word).contains('_') || word.eq_ignore_ascii_case("aftercorr");
+        if self.value("dependency").is_some_and(|it| it.split([':', ',']).any(is_of_runs)) {
             let text = "the built-in scheduler waits for the whole array, and not for single runs of it.";
             wishes.warnings.push(self.about("dependency", text));
         }
@@ -146,7 +146,8 @@ fn dependencies(text: &str) -> Option<Vec<JobDependency>> {
             _ => return None,
         };
         for id in ids.split(':') {
-            let id = id.split_once('_').map_or(id, |(job, _)| job);
+            let name = name_for_id(id);
+            let id = name.split_once('_').map_or(&*name, |(job, _)| job);
             all.push(JobDependency { job: count(id).ok()?.into(), until });
         }
     }

@@ -14,6 +14,7 @@ pub use self::check::{check_resources, check_time_limit};
 pub use self::task::{KEPT_APART, Run, TaskKind, TaskSpec};
 pub use self::wishes::{GroupMatch, JobDependency, Milestone, NodeFilter, NodeOrder, Notify, Unit};
 use super::Invalid;
+use super::batch::{ALLOCATED_BY, ALLOCATED_IN};
 use super::priority::Priority;
 use super::software::Software;
 
@@ -134,8 +135,24 @@ pub fn unix_text(text: &str) -> String {
 }
 
 impl JobSpec {
-    /// A copy of a launch's job would start an app that nothing leads to.
+    /// If it only holds nodes for an `srun` or `salloc`: that command's line, and its folder.
+    pub fn allocated_by(&self) -> Option<(&str, &str)> {
+        let folder = self.properties.get(ALLOCATED_IN).map_or("", String::as_str);
+        self.properties.get(ALLOCATED_BY).map(|line| (line.as_str(), folder))
+    }
+
+    /// A copy would hold nodes for a command that has gone.
     pub fn check_repeatable(&self) -> Result<(), Invalid> {
+        match self.allocated_by() {
+            None => self.check_serves_no_app(),
+            Some(_) => {
+                Err(Invalid::new("", "This job belongs to an srun or salloc, and cannot be repeated. Run that again."))
+            }
+        }
+    }
+
+    /// A copy of a launch's job would start an app that nothing leads to.
+    pub fn check_serves_no_app(&self) -> Result<(), Invalid> {
         match self.launch.is_empty() {
             true => Ok(()),
             false => Err(Invalid::new("", "This job serves an app, and cannot be repeated. Launch the app again.")),

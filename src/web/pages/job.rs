@@ -13,6 +13,7 @@ use super::graph::Graph;
 use super::show::{Figure, JobSummary, Link, Moment, Tag, Word, seconds_between};
 use super::viewer::Viewer;
 use crate::model::attempt::{Attempt, AttemptState};
+use crate::model::batch::{ALLOCATED_BY, ALLOCATED_IN};
 use crate::model::cluster::Feature;
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobEvent, JobEventKind, JobState, Task, Tile};
@@ -104,7 +105,7 @@ impl Work {
         let tasks = Paging { limit: Some(TASKS_PER_PAGE), cursor: view.tasks };
         let tasks = service.tasks(caller, cluster, id, &tasks).await?;
         let number = view.task.or_else(|| telling_task(&tasks.items)).unwrap_or(1);
-        let task = service.task(caller, cluster, id, number).await?;
+        let mut task = service.task(caller, cluster, id, number).await?;
         let map = service.sweep_map(caller, cluster, id, number).await?;
         let runs = Paging { limit: Some(RUNS_PER_PAGE), cursor: view.cursor };
         let runs = service.attempts(caller, cluster, id, number, view.state, &runs).await?;
@@ -113,9 +114,13 @@ impl Work {
             None => service.telling_subtask(caller, job, number).await?,
         };
         let attempt = service.latest_attempt(caller, job, number, subtask).await?;
+        let spec = service.job_as_run(caller, job).await?;
+        // Its own script only waits.
+        if let Some((line, folder)) = spec.allocated_by().filter(|_| number == 1) {
+            (task.spec.command, task.spec.script, task.spec.work_dir) = (line.into(), String::new(), folder.into());
+        }
         let run = task.spec.run(&id.to_string(), number, subtask).in_attempt(attempt.as_ref());
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
-        let spec = service.job_as_run(caller, job).await?;
         let all = match spec.tasks.len() > tasks.items.len() {
             true => &service.tasks(caller, cluster, id, &Paging::first(MAX_PAGE_ITEMS)).await?,
             false => &tasks,
@@ -157,6 +162,7 @@ impl Work {
         ];
         let notes =
             it.properties.iter().chain(&self.task.spec.properties).map(|(name, value)| (name.as_str(), value.clone()));
+        let notes = notes.filter(|(name, _)| ![ALLOCATED_BY, ALLOCATED_IN].contains(name));
         all.into_iter().chain(notes).filter(|(_, value)| !value.is_empty()).collect()
     }
 
@@ -258,7 +264,11 @@ impl JobPage {
     }
 
     fn can_clone(&self) -> bool {
-        self.work.is_some() && !self.job.facts.external && self.launch().is_none()
+        self.work.is_some() && !self.job.facts.external && self.is_repeatable()
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.work.as_ref().is_none_or(|work| work.spec.check_repeatable().is_ok())
     }
 
     fn launch(&self) -> Option<&str> {
@@ -270,13 +280,13 @@ impl JobPage {
     }
 
     fn can_save(&self) -> bool {
-        self.can_clone() || self.is_own() && self.launch().is_none()
+        self.can_clone() || self.is_own() && self.is_repeatable()
     }
 
     /// Where each task is a job of the scheduler's, they are requeued one by one.
     fn can_requeue(&self) -> bool {
         let is_in_parts = self.offers(Feature::Partitions) && self.has_several_tasks();
-        let is_repeatable = !self.job.facts.draft && !is_in_parts && self.launch().is_none();
+        let is_repeatable = !self.job.facts.draft && !is_in_parts && self.is_repeatable();
         self.job.state.can_requeue() && self.may(Action::RequeueJob) && is_repeatable
     }
 
@@ -291,7 +301,7 @@ impl JobPage {
 
     fn can_rerun_failed(&self) -> bool {
         self.can_amend()
-            && self.launch().is_none()
+            && self.is_repeatable()
             && self.job.subtasks.failed > 0
             && matches!(self.job.state, JobState::Running | JobState::Failed)
     }

@@ -60,6 +60,49 @@ async fn options_are_named_and_the_permissions_and_audit_are_the_portals() {
 }
 
 #[tokio::test]
+async fn refusals_speak_slurms_words_and_only_what_can_be_repeated_is_offered() {
+    let builtin = Builtin::start().await;
+    let said = builtin
+        .run(
+            r#"srun -Q sh -c 'exit 3'; sbatch -Q -H --export=ALL,COLOUR=green --wrap true
+            for asked in '-n 9 --mem=1G' '-n 9 -N 1-2' '-n 9'; do sbatch $asked --wrap true; done
+            SBATCH_CONTAINER=x sbatch --wrap true; SLURM_MPI_TYPE=pmix srun true; SBATCH_HINT=compute_bound sbatch -QH --wrap true
+            scontrol requeue 1; scontrol --help"#,
+        )
+        .await;
+    for part in [
+        "configuration is not available: it needs 3 nodes for its processes, but there is room on 2.",
+        "configuration is not available: it asks for 5 cores on one node, but the largest that it may use has 4.",
+        "configuration is not available: the nodes that it may use have room for 8 of its 9 processes.",
+        "--container, from SBATCH_CONTAINER: the built-in scheduler starts no containers",
+        "Start the program with mpirun",
+        "The built-in scheduler ignores --hint",
+        "job 1: This job belongs to an srun or salloc",
+        "hold|uhold|release",
+    ] {
+        assert_contains(&said, part);
+    }
+    assert_eq!(said.matches(" --help\n").count(), 1, "{said}");
+
+    let owner = builtin.portal.anonymous.sign_in("user1", PASSWORD).await;
+    owner.job(1).wait_for("failed").await;
+    let page = owner.get("/clusters/main/jobs/1").await.expect(200);
+    assert_contains(&page, "srun -Q sh -c ");
+    assert_contains(&page, "/work</code>");
+    for part in ["sleep 120", "allocated_", "clone=1", "/requeue"] {
+        assert!(!page.contains(part), "{part}");
+    }
+    assert_contains(&owner.get("/jobs/new?cluster=main&clone=1").await.expect(422), "cannot be repeated");
+
+    let mut spec = owner.get(&owner.job(2).path("/spec")).await.ok();
+    spec["tasks"][0]["sbatch_options"] = json!(["--export=ALL,COLOUR=red"]);
+    spec["tasks"][0]["script"] = "#!/bin/sh\necho $COLOUR".into();
+    let copy = owner.submit(spec).await;
+    copy.wait_for("finished").await;
+    assert_eq!(owner.get(&copy.path("/output")).await.expect(200), "red\n");
+}
+
+#[tokio::test]
 async fn runs_have_their_own_gpus_signals_and_ends() {
     let builtin = Builtin::start().await;
     let script = r#"await() { until eval "$1"; do sleep 0.1; done; }

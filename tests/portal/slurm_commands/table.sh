@@ -273,3 +273,62 @@ END
 sbatch -Q first.sh
 await '[[ -e ended ]]'
 cat first.out next.out | plain
+
+## empty values match no job, and names match theirs
+a=$(submit -b now+1hour -J kept --wrap true)
+for option in -n -u -p -A; do status scancel "$option" ''; done
+status scancel -u user1 ''
+for option in -j -u -n -p; do try squeue -h "$option" ''; done
+try scontrol hold name=kept
+queued "$a" %r JobHeldUser
+try scontrol release name=other
+squeue -h -o '%j %r'
+try scontrol release JobName=kept
+await "[[ \$(squeue -h -j $a -o %r) != JobHeldUser ]]"
+try scontrol show job "$a" "$a"
+sacct -P -j "$a" -o submitline,reqcpufreq,maxdiskreadnode,tresusageoutmin,associd | head -n 1
+scancel "$a"
+
+## the umask goes along
+for mask in 077 002; do
+    (umask "$mask"; finish -o "out$mask" --wrap 'umask; umask 027; srun sh -c umask'; srun -Q sh -c umask >>"out$mask") &
+done
+wait
+stat -c '%n %a' out*
+cat out*
+
+## the fewest nodes that hold the processes
+finish -n 8 -N 1-2 -o range --wrap 'show NNODES NTASKS TASKS_PER_NODE'
+finish -n 6 --mem=1G -o memory --wrap 'show NNODES NTASKS MEM_PER_NODE; srun echo | wc -l'
+finish -n 3 --mem=1G -o one --wrap 'show NNODES'
+cat range memory one
+srun -Q -n 8 -N 1-2 printenv SLURMD_NODENAME | sort | uniq -c
+
+## a run of an array has a number of its own
+a=$(submit -a 1-2 -o 'run-%j' --wrap 'echo $((SLURM_JOB_ID - SLURM_JOBID)) $(squeue -h -j $SLURM_JOB_ID -o %K | grep -x $SLURM_ARRAY_TASK_ID)
+    ls run-$SLURM_JOB_ID | tr -d 0-9; srun sh -c "[ \$SLURM_JOB_ID = $SLURM_JOB_ID ] && echo same"')
+queued "$a" %t 'CD CD'
+cat run-* | sort
+
+## variables stand for options
+SLURM_NTASKS=2 SLURM_LABELIO=1 SLURM_JOB_NAME=named srun -Q printenv SLURM_JOB_NAME | sort
+SLURM_NTASKS=2 SLURM_LABELIO=0 srun -Q -n 1 echo one
+cat >job.sh <<'END'
+#!/bin/bash
+srun sh -c 'touch first; until [ -e second ]; do sleep 0.1; done' &
+until [ -e first ]; do sleep 0.1; done
+srun -J step sh -c 'echo $SLURM_JOB_NAME; touch second'
+wait
+srun --gres=fpga:1 true 2>/dev/null; echo "[$?]"
+END
+SLURM_OVERLAP=1 finish -n 1 -o out -e /dev/null job.sh
+cat out
+
+## a job that would wait in vain is canceled if it asks for that
+a=$(submit -H --wrap false)
+b=$(submit -d "afterok:$a" --kill-on-invalid-dep=yes --wrap true)
+c=$(submit -d "afterok:$b" --kill-on-invalid-dep=yes --wrap true)
+scontrol release "$a"
+queued "$b,$c" %t 'CA CA'
+squeue -h -t all -j "$b,$c" -o %T
+status sbatch --kill-on-invalid-dep=maybe --wrap true

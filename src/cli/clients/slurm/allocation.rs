@@ -1,6 +1,8 @@
 //! `salloc`, and the job that `srun` makes outside any. Its script only waits. A step of the caller's then takes the
 //! script's place, so the job ends with the caller however that ends.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -12,19 +14,21 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::given::{Given, Options};
-use super::rows::{ALLOCATED_BY, Query, Target};
+use super::rows::{Query, Target};
 use super::{Session, connect, sbatch, variable};
 use crate::cli::clients::rsh;
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
 use crate::link::step::{ToCaller, ToStep};
 use crate::link::{frame, secret};
 use crate::model::attempt::AttemptState;
-use crate::model::batch::{Batch, Hosts, STEPS_VARIABLE, id_of_run};
+use crate::model::batch::{
+    ALLOCATED_BY, ALLOCATED_IN, Batch, Hosts, STEPS_VARIABLE, id_of_run, name_for_id, name_of_run,
+};
 use crate::model::command::Signal;
 use crate::model::job::{Job, JobState};
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::step::{Launch, RunId, Step};
-use crate::model::{label, os_text};
+use crate::model::{label, os_text, shorten};
 
 pub const OPTIONS: Options = &[
     (Honoured, "h/help I/immediate? no-shell Q/quiet"),
@@ -95,7 +99,13 @@ impl Allocation {
             words.chunks(2).map(|it| Some((it[0].into(), it.get(1)?.parse().ok()?))).collect::<Option<_>>()?;
         let mut variables = Batch::default().variables(&hosts);
         variables.retain(|name, _| variable(name).is_none());
-        (id_of_run(id, value) == job || id.to_string() == job).then_some(Self { id, value, run, hosts, variables })
+        (name_of_run(id, value) == name_for_id(job) || id.to_string() == job).then_some(Self {
+            id,
+            value,
+            run,
+            hosts,
+            variables,
+        })
     }
 
     fn named(mut self, session: &Session) -> Self {
@@ -118,16 +128,13 @@ impl Allocation {
         but: &str,
         signals: &mut Signals,
     ) -> Result<Self> {
-        let prefix = if given.program == "srun" { "SLURM" } else { "SALLOC" };
-        let usual = ["--account=", "--partition=", "--reservation=", "--time=", "--qos=", "--constraint=", "--gres="];
-        let mut options = sbatch::from_variables(prefix);
-        options.retain(|option| usual.iter().any(|it| option.starts_with(it)));
-        options.extend([format!("--job-name={}", label(name)), "--no-requeue".into(), "--chdir=/".into()]);
+        // The caller's folder need not exist on the nodes.
+        let mut options = vec![format!("--job-name={}", label(name)), "--no-requeue".into(), "--chdir=/".into()];
         options.extend(given.for_the_job(&format!("{but}|chdir|error|export|input|open-mode|output")));
         let script = if given.has("no-shell") { ENDLESS } else { UNCLAIMED }.into();
         let spec = JobSpec {
             base_env: Some(Environment::new()),
-            properties: [(ALLOCATED_BY.into(), given.program.into())].into(),
+            properties: described(given),
             tasks: vec![TaskSpec { script, sbatch_options: options, ..TaskSpec::default() }],
             ..JobSpec::default()
         };
@@ -189,6 +196,19 @@ impl Allocation {
         }
         tied
     }
+}
+
+/// What a job's page shows in place of its script and folder.
+fn described(given: &Given) -> BTreeMap<String, String> {
+    let quoted = |word: OsString| {
+        let word = word.to_string_lossy();
+        shlex::try_quote(&word).unwrap_or_default().into_owned()
+    };
+    let words = Vec::from_iter([given.program.to_owned()].into_iter().chain(std::env::args_os().skip(1).map(quoted)));
+    let folder =
+        std::env::current_dir().unwrap_or_default().join(os_text::decode(given.get("chdir").unwrap_or_default()));
+    let texts = [(ALLOCATED_BY, words.join(" ")), (ALLOCATED_IN, os_text::encode(folder.components().as_path()))];
+    texts.map(|(name, text)| (name.into(), shorten(&text, 1000))).into()
 }
 
 /// How long `--immediate` lets it wait.

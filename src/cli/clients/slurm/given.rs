@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 
-use super::{VERSION, harmless, say, variable, verbatim};
+use super::{VERSION, harmless, say, variable, variables, verbatim};
 use crate::formats::sbatch::options::{Directive, KNOWN, Known, Operands, Parsed, Support, table};
 
 pub type Options = &'static [(Support, &'static str)];
@@ -26,9 +26,9 @@ impl Given {
     /// None if it only asked for help or the version, which have then been shown.
     pub fn read(program: &'static str, options: Options, args: &[String]) -> Result<Option<Self>> {
         let submits = ["sbatch", "srun", "salloc"].contains(&program);
-        let mut known = [table(options), table(&[(Support::Honoured, COMMON)])].concat();
+        let (mut known, common) = (table(options), table(&[(Support::Honoured, COMMON)]));
         let is_shared = |it: &&Known| submits && (program == "sbatch" || !ONLY_OF_SBATCH.contains(&it.name));
-        for option in KNOWN.iter().filter(is_shared) {
+        for option in common.iter().chain(KNOWN.iter().filter(is_shared)) {
             if known.iter().all(|own| own.name != option.name) {
                 known.push(option.clone());
             }
@@ -36,24 +36,29 @@ impl Given {
         let known = &*known.leak();
         let parsed = Parsed::of_arguments(known, args, if submits { Operands::Last } else { Operands::Anywhere });
         let unknown = parsed.unknown.first().map(|(_, option)| format!("unrecognized option '{option}'"));
-        let refused = parsed.directives.iter().find_map(|it| match it.option.support {
-            Support::Refused(why) => Some(format!("error: --{}: the built-in scheduler {why}", it.option.name)),
+        let inherited = variables::directives(program, known, &parsed.directives);
+        let refusal = |it: &Directive, source: String| match it.option.support {
+            Support::Refused(why) => Some(format!("error: --{}{source}: the built-in scheduler {why}", it.option.name)),
             _ => None,
-        });
+        };
+        let refused = parsed.directives.iter().find_map(|it| refusal(it, String::new()));
+        let refused = refused.or(inherited.iter().find_map(|(name, it)| refusal(it, format!(", from {name}"))));
         if let Some(fault) = unknown.or(parsed.fault).or(refused) {
             let words = format!("{program}: {fault}\nTry \"{program} --help\" for more information");
             return Err(verbatim(if submits { 255 } else { 1 }, words));
         }
-        let given =
-            Self { program, directives: parsed.directives, operands: parsed.operands, used: RefCell::default() };
+        let directives = inherited.into_iter().map(|(_, it)| it).chain(parsed.directives).collect();
+        let given = Self { program, directives, operands: parsed.operands, used: RefCell::default() };
         if given.has("version") {
             return say(&format!("slurm {VERSION}\n")).map(|()| None);
         }
-        if given.has("help") || given.has("usage") {
+        let is_scontrol = program == "scontrol";
+        if given.has("help|usage") || is_scontrol && given.operands == ["help"] {
             let honoured = known.iter().filter(|it| it.support == Support::Honoured);
             let list = String::from_iter(honoured.map(|it| format!("  {}\n", it.usage())));
             let about = "for Nodehouse's built-in scheduler. These options mean what they do in Slurm:";
-            return say(&format!("Usage: {program} [OPTION]…, {about}\n{list}")).map(|()| None);
+            let (operands, verbs) = if is_scontrol { (" COMMAND", super::scontrol::USAGE) } else { ("", "") };
+            return say(&format!("Usage: {program} [OPTION]…{operands}, {about}\n{list}{verbs}")).map(|()| None);
         }
         given.has("verbose");
         Ok(Some(given))

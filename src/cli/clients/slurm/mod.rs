@@ -16,6 +16,7 @@ mod squeue;
 mod srun;
 mod streams;
 mod times;
+mod variables;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -69,20 +69,19 @@ impl Wish {
         let cores = Vec::from_iter(names.iter().enumerate().map(cores_on));
         let open = cores.iter().filter(|cores| **cores > 0).count() as u32;
 
+        let range = given.get("nodes").and_then(|text| values::node_range(text).ok());
         let nodes = value("nodes", values::nodes)?.or(named.map(|named| named.len() as u32));
         let per_node = value("ntasks-per-node", values::count)?;
         let by_nodes = per_node.map(|each| each.saturating_mul(nodes.unwrap_or(open)));
         let processes = value("ntasks", values::count)?.or(by_nodes).or(inherited("SLURM_NTASKS"));
         let processes = processes.or(nodes).unwrap_or(open).max(1);
-        let (least, most) = (nodes.unwrap_or(1).clamp(1, processes), nodes.unwrap_or(open).clamp(1, processes));
+        let most = range.map(|(_, most)| most.min(open)).or(nodes).unwrap_or(open);
+        let (least, most) = (nodes.unwrap_or(1).clamp(1, processes), most.clamp(1, processes));
         ensure!(least <= open, "Only allocated {open} nodes asked for {least}");
 
-        let gpus = |option| {
-            let count =
-                |text: &str| text.rsplit(':').next().and_then(|it| it.parse().ok()).unwrap_or((text != "none").into());
-            given.get(option).map(count)
-        };
-        let on_each = gpus("gres").max(gpus("gpus-per-node")).max(gpus("gpus").map(|all: u32| all.div_ceil(most)));
+        let gpus = |option| given.get(option).map(count_in);
+        let of_gres = given.get("gres").map(gpus_among).transpose()?.flatten();
+        let on_each = of_gres.max(gpus("gpus-per-node")).max(gpus("gpus").map(|all: u32| all.div_ceil(most)));
         let wish = Self {
             processes,
             cores_each: 1,
@@ -93,7 +92,7 @@ impl Wish {
             gpus_on_node: inherited("SLURM_GPUS_ON_NODE").or(inherited("NODEHOUSE_GPUS")).unwrap_or(0),
             overlaps: given.has("overlap|oversubscribe") || overcommits,
         };
-        let stated = value("cpus-per-task", values::count)?.or(inherited("SRUN_CPUS_PER_TASK"));
+        let stated = value("cpus-per-task", values::count)?;
         let sizes = stated.map_or([inherited("SLURM_CPUS_PER_TASK"), Some(1)], |each| [Some(each), None]);
         let mut wishes = sizes.into_iter().flatten().map(|each| Self { cores_each: each.max(1), ..wish.clone() });
         let what = if wish.gpus.is_some() { "processors or GPUs" } else { "processors" };
@@ -182,6 +181,25 @@ impl Wish {
         }
         counts.map(|_| processes)
     }
+}
+
+/// Of `2`, `a100` or `gpu:a100:2`.
+fn count_in(text: &str) -> u32 {
+    text.rsplit(':').next().and_then(|it| it.parse().ok()).unwrap_or((text != "none").into())
+}
+
+/// For `--gres`. None if it does not speak of GPUs.
+fn gpus_among(list: &str) -> Result<Option<u32>> {
+    let mut gpus = None;
+    for entry in list.split(',').map(|entry| entry.trim_start_matches("gres:")).filter(|entry| !entry.is_empty()) {
+        if matches!(entry.split(':').next(), Some("gpu" | "none")) {
+            gpus = Some(count_in(entry).saturating_add(gpus.unwrap_or(0)));
+        } else {
+            let why = "Invalid generic resource (gres) specification";
+            ensure!(count_in(entry) == 0, "{why}: the built-in scheduler has only GPUs, and no {entry}");
+        }
+    }
+    Ok(gpus)
 }
 
 /// Of one byte, without waiting.

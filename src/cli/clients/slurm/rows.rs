@@ -14,7 +14,7 @@ use super::{Session, read};
 use crate::formats::sbatch::paths::NO_INDEX;
 use crate::formats::sbatch::values;
 use crate::model::attempt::{Attempt, AttemptState, Cause};
-use crate::model::batch::{DEFAULT_PARTITION, id_of_run};
+use crate::model::batch::{ALLOCATED_BY, ALLOCATED_IN, DEFAULT_PARTITION, id_of_run, name_for_id};
 use crate::model::job::{Job, JobState, Obstacle};
 use crate::model::ranges::RangeSet;
 use crate::model::spec::{Milestone, Run, TaskSpec};
@@ -27,8 +27,6 @@ const STATES: &str = "PENDING=PD RUNNING=R SUSPENDED=S COMPLETING=CG CONFIGURING
     TIMEOUT=TO OUT_OF_MEMORY=OOM NODE_FAIL=NF PREEMPTED=PR BOOT_FAIL=BF DEADLINE=DL RESIZING=RS RESV_DEL_HOLD=RD \
     REQUEUED=RQ REQUEUE_FED=RF REQUEUE_HOLD=RH REVOKED=RV SIGNALING=SI SPECIAL_EXIT=SE STAGE_OUT=SO STOPPED=ST";
 pub const ACTIVE: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"];
-/// A property of the jobs that `srun` and `salloc` make.
-pub const ALLOCATED_BY: &str = "allocated_by";
 
 pub type Query = Vec<(&'static str, String)>;
 
@@ -47,6 +45,13 @@ pub fn named_states(list: &str) -> Result<Vec<&'static str>> {
     Ok(named)
 }
 
+/// The id of none.
+pub const NO_JOB: i64 = 0;
+
+pub fn is_blank(list: &str) -> bool {
+    list.chars().all(|c| c == ',' || c.is_whitespace())
+}
+
 /// `12`, `12_3`, `12_[1-5,9]` or `12.batch`.
 pub struct Target {
     pub id: i64,
@@ -55,6 +60,7 @@ pub struct Target {
 }
 
 impl Target {
+    /// An empty list is refused, since no targets would mean all jobs.
     pub fn list<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Self>> {
         let mut is_inside = false;
         let mut is_between = |c: char| {
@@ -63,6 +69,7 @@ impl Target {
         };
         let mut targets = Vec::new();
         for list in lists {
+            ensure!(!is_blank(list), "Invalid job id {list}");
             for text in list.split(&mut is_between).filter(|text| !text.is_empty()) {
                 targets.push(Self::read(text).with_context(|| format!("Invalid job id {text}"))?);
             }
@@ -70,9 +77,19 @@ impl Target {
         Ok(targets)
     }
 
+    /// For a listing, in which empty lists match no job.
+    pub fn filter(lists: Vec<&str>) -> Result<Vec<Self>> {
+        let mut targets = Self::list(lists.iter().copied().filter(|list| !is_blank(list)))?;
+        if targets.is_empty() && !lists.is_empty() {
+            targets.push(Self { id: NO_JOB, values: None, step: None });
+        }
+        Ok(targets)
+    }
+
     fn read(text: &str) -> Option<Self> {
         let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.into())));
-        let (id, values) = job.split_once('_').unwrap_or((job, "*"));
+        let job = name_for_id(job);
+        let (id, values) = job.split_once('_').unwrap_or((&job, "*"));
         let values = if values == "*" { None } else { Some(values::array(values).ok()?.ranges) };
         Some(Self { id: id.parse().ok().filter(|id| *id > 0)?, values, step })
     }
@@ -110,8 +127,19 @@ impl Session {
         Ok(("owner", read(self.api.get(&["me"]).await?["name"].take())?))
     }
 
+    /// As in Slurm, a filter alone does not reach for the jobs of others, which most people may not touch.
+    pub(super) async fn within_reach(&self) -> Result<Option<(&'static str, String)>> {
+        let mut me = self.api.get(&["me"]).await?;
+        let is_operator = ["operator", "admin"].iter().any(|role| me["roles"].to_string().contains(role));
+        Ok(if is_operator { None } else { Some(("owner", read(me["name"].take())?)) })
+    }
+
     /// By their ids, each with all of its runs that the query admits. With no targets, all jobs that it admits.
     pub(super) async fn outlines(&self, query: &Query, targets: &[Target]) -> Result<BTreeMap<i64, Outline>> {
+        // The API takes an empty filter for none.
+        if query.iter().any(|(_, list)| is_blank(list)) {
+            return Ok(BTreeMap::new());
+        }
         let ids = Vec::from_iter(targets.iter().map(|target| target.id.to_string()));
         let mut batches = Vec::from_iter(ids.chunks(500).map(|ids| vec![("ids", ids.join(","))]));
         match targets {
@@ -431,6 +459,7 @@ impl Row<'_> {
         let Some(Run { work_dir, stdin, stdout, stderr, .. }) = self.of.paths.clone() else {
             return Default::default();
         };
+        let work_dir = self.of.properties.get(ALLOCATED_IN).cloned().unwrap_or(work_dir);
         let sweep = self.value().map(|value| Sweep { start: value as i32, end: value as i32, step: 1 });
         let task = TaskSpec { work_dir, stdin, stdout, stderr, sweep, ..TaskSpec::default() };
         let run = task.run(&self.job.id.to_string(), 1, 1).in_attempt(self.attempt);
@@ -449,7 +478,7 @@ impl Row<'_> {
 
     pub fn command(&self) -> String {
         let arguments = self.of.paths.as_ref().map_or("", |paths| &paths.command);
-        format!("{} {arguments}", self.property("script_file")).trim().into()
+        format!("{}{} {arguments}", self.property(ALLOCATED_BY), self.property("script_file")).trim().into()
     }
 }
 

@@ -33,7 +33,13 @@ const FIELDS: &str = "Account=10 AllocCPUS=10 AllocNodes=10 AllocTRES=10 Cluster
     AveVMSize=10 MaxDiskRead=12 MaxDiskWrite=12 MaxVMSize=10 QOS=10 SystemCPU=10 UserCPU=10 Suspended=10 \
     AveCPUFreq=10 AveDiskRead=14 AveDiskWrite=14 AvePages=10 MaxPages=8 MaxRSSTask=10 MaxVMSizeNode=14 MinCPU=10 \
     ConsumedEnergy=14 ConsumedEnergyRaw=17 TRESUsageInAve=14 TRESUsageInMax=14 TRESUsageInTot=14 TRESUsageOutTot=15 \
-    AdminComment=14";
+    AdminComment=14 AssocID=7 BlockID=16 Container=19 DBIndex=10 Extra=14 FailedNode=10 Flags=19 Layout=9 Licenses=10 \
+    MaxDiskReadNode=15 MaxDiskReadTask=15 MaxDiskWriteNode=16 MaxDiskWriteTask=16 MaxPagesNode=12 MaxPagesTask=14 \
+    MaxVMSizeTask=14 McsLabel=12 MinCPUNode=10 MinCPUTask=10 PlannedCPU=10 PlannedCPURAW=10 QOSRAW=6 ReqCPUFreq=10 \
+    ReqCPUFreqGov=13 ReqCPUFreqMax=13 ReqCPUFreqMin=13 ReservationId=8 ResvCPU=10 ResvCPURAW=10 SubmitLine=20 \
+    SystemComment=15 TRESUsageInMaxNode=18 TRESUsageInMaxTask=18 TRESUsageInMin=14 TRESUsageInMinNode=18 \
+    TRESUsageInMinTask=18 TRESUsageOutAve=15 TRESUsageOutMax=15 TRESUsageOutMaxNode=19 TRESUsageOutMaxTask=19 \
+    TRESUsageOutMin=15 TRESUsageOutMinNode=19 TRESUsageOutMinTask=19 WCKeyID=10";
 /// Those that the row of a job's script has empty.
 const OF_THE_JOB: &str = "Comment Constraints DerivedExitCode GID Group Partition Priority Reason ReqMem ReqTRES Reservation \
     Reserved Planned Timelimit TimelimitRaw UID User WCKey WorkDir";
@@ -60,7 +66,7 @@ pub async fn run(given: &Given) -> Result<()> {
     };
     let format = given.list("format|fields").map(|list| list.join(",")).or_else(|| super::variable("SACCT_FORMAT"));
     let columns = columns(FIELDS, format.as_deref().unwrap_or(usual))?;
-    let targets = Target::list(given.all("jobs|job"))?;
+    let targets = Target::filter(given.all("jobs|job"))?;
     let states = given.get("state").map(named_states).transpose()?;
     let [start, end] = ["starttime", "endtime"].map(|option| given.get(option).map(past).transpose());
     let (start, end, nodes) = (start?, end?, named_nodes(given, "nodelist")?);

@@ -11,20 +11,15 @@ use super::times::moment;
 use super::{Session, connect, read, say, variable, verbatim};
 use crate::cli::clients::api::Away;
 use crate::cli::clients::submit::{as_text, own_environment, read_bytes};
-use crate::formats::sbatch::options::{KNOWN, Support::Honoured};
+use crate::formats::sbatch::options::Support::Honoured;
 use crate::formats::sbatch::{Script, values};
 use crate::model::attempt::Cause;
-use crate::model::batch::DEFAULT_PARTITION;
+use crate::model::batch::{DEFAULT_PARTITION, UMASK_VARIABLE};
 use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::{label, os_text};
 use crate::service::jobs::JobPreview;
 
 pub const OPTIONS: Options = &[(Honoured, "h/help parsable Q/quiet test-only W/wait wrap=")];
-/// Variables such as `SBATCH_ACCOUNT` stand for options. These are not named after theirs.
-const RENAMED: [(&str, &str); 2] = [("time", "TIMELIMIT"), ("array", "ARRAY_INX")];
-const AS_VARIABLES: &str = "account array clusters constraint cpus-per-gpu error exclusive export gpus gpus-per-node \
-    gpus-per-task gres input job-name mem-per-cpu mem-per-gpu no-requeue open-mode output partition qos requeue reservation \
-    signal time wait wckey";
 
 pub async fn run(given: &Given) -> Result<u8> {
     let (file, arguments) = given.operands.split_first().map_or((None, &[][..]), |(file, rest)| (Some(file), rest));
@@ -34,7 +29,7 @@ pub async fn run(given: &Given) -> Result<u8> {
         (None, Some(file)) => (file.rsplit('/').next().unwrap_or(file), script_in(file)?),
         (None, None) => ("sbatch", script_in("-")?),
     };
-    let mut options = [from_variables("SBATCH"), given.for_the_job("wrap")].concat();
+    let mut options = given.for_the_job("wrap");
     let script = Script::with_options(&text, &options);
     if let Some(fault) = &script.fault {
         return Err(verbatim(
@@ -51,7 +46,12 @@ pub async fn run(given: &Given) -> Result<u8> {
     options.push(format!("--chdir={}", os_text::encode(folder.components().as_path())));
 
     let (takes_all, mut env) = exported(script.value("export"));
-    env.extend(origin());
+    // The head reads these from the option, where they can be changed in a copy of the job.
+    let assigned = values::exports(script.value("export").unwrap_or_default());
+    env.retain(|name, _| {
+        assigned.iter().all(|entry| entry.split_once('=').is_none_or(|(other, _)| other != name.as_str()))
+    });
+    env.extend(origin().into_iter().chain([umask()]));
     let task = TaskSpec { script: text, arguments: arguments.into(), sbatch_options: options, ..TaskSpec::default() };
     let mut spec = JobSpec { env, base_env: takes_all.then(own_environment), tasks: vec![task], ..JobSpec::default() };
     let whole = file.map(|file| os_text::encode(here.join(os_text::decode(file)).components().as_path()));
@@ -106,23 +106,14 @@ fn script_in(file: &str) -> Result<String> {
     Ok(text)
 }
 
-/// The options that variables with this prefix give. They win over a header, and lose to the command line.
-pub fn from_variables(prefix: &str) -> Vec<String> {
-    let option = |known: &crate::formats::sbatch::options::Known| {
-        let renamed = RENAMED.iter().find(|(name, _)| *name == known.name).map(|(_, suffix)| suffix.to_string());
-        let suffix = renamed.unwrap_or(known.name.to_ascii_uppercase().replace('-', "_"));
-        let value = variable(&format!("{prefix}_{suffix}"))?;
-        Some(if known.takes_value() && known.name != "exclusive" {
-            format!("--{}={value}", known.name)
-        } else {
-            format!("--{}", known.name)
-        })
+/// The variable that takes this process's umask to the nodes.
+pub fn umask() -> (String, String) {
+    let own = || {
+        let mask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+        rustix::process::umask(mask);
+        format!("{:04o}", mask.as_raw_mode())
     };
-    let mut options = Vec::from_iter(
-        KNOWN.iter().filter(|it| AS_VARIABLES.split_whitespace().any(|name| name == it.name)).filter_map(option),
-    );
-    options.extend(variable(&format!("{prefix}_MEM_PER_NODE")).map(|memory| format!("--mem={memory}")));
-    options
+    (UMASK_VARIABLE.into(), variable(UMASK_VARIABLE).unwrap_or_else(own))
 }
 
 /// For a value of `--export`: whether all variables go along, and those that it names.

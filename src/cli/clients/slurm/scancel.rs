@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::given::{Given, Options};
-use super::rows::{Row, Target, named_nodes, named_states, rows};
+use super::rows::{Row, Target, is_blank, named_nodes, named_states, rows};
 use super::{connect, verbatim};
 use crate::cli::clients::api::Away;
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
-use crate::model::batch::id_of_run;
+use crate::model::batch::name_of_run;
 use crate::model::command::{Reach, Signal};
 
 pub const OPTIONS: Options = &[
@@ -27,6 +27,7 @@ pub async fn run(given: &Given) -> Result<u8> {
     given.heed("ctld|quiet");
     let targets = Target::list(given.operands.iter().map(String::as_str))?;
     ensure!(given.has(FILTERS) || !targets.is_empty(), "No job identification provided");
+    ensure!(!given.all("user").into_iter().any(is_blank), "Invalid user name: it is empty");
     let is_whole = |it: &Target| it.step.as_ref().is_none_or(|step| step == "batch");
     ensure!(targets.iter().all(is_whole), "the built-in scheduler keeps no list of steps. Signal the job, or its srun");
     let is_kill = given.get("signal").is_some_and(|it| ["9", "KILL", "SIGKILL"].contains(&&*it.to_ascii_uppercase()));
@@ -37,11 +38,8 @@ pub async fn run(given: &Given) -> Result<u8> {
 
     let (session, _) = connect(given.get("clusters")).await?;
     let mut query = session.narrowed(given).await?;
-    // As in Slurm, a filter alone does not reach for the jobs of others, which most people may not touch.
-    let is_operator =
-        |roles: &serde_json::Value| ["operator", "admin"].iter().any(|role| roles.to_string().contains(role));
-    if targets.is_empty() && !given.has("user|me") && !is_operator(&session.api.get(&["me"]).await?["roles"]) {
-        query.push(session.own_jobs().await?);
+    if targets.is_empty() && !given.has("user|me") {
+        query.extend(session.within_reach().await?);
     }
     query.extend([("active", "true".into()), ("run_state", "running".into())]);
     let outlines = session.outlines(&query, &targets).await?;
@@ -83,7 +81,7 @@ pub async fn run(given: &Given) -> Result<u8> {
             match session.api.post(&session.in_job(id, &[verb]), &body).await {
                 Err(error) if error.is::<Away>() => return Err(error),
                 Err(error) if signal.is_some() || !is_too_late(&error) => {
-                    complain(id_of_run(id, value), &error.to_string())
+                    complain(name_of_run(id, value), &error.to_string())
                 }
                 _ => {}
             }

@@ -13,7 +13,7 @@ use super::{Session, VERSION, connect, read, say, variable, verbatim};
 use crate::cli::clients::print;
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
 use crate::formats::sbatch::{begin, values};
-use crate::model::batch::{DEFAULT_PARTITION, id_of_run};
+use crate::model::batch::{DEFAULT_PARTITION, name_of_run};
 use crate::model::cluster::Cluster;
 use crate::model::command::JobChange;
 use crate::model::node::Node;
@@ -28,6 +28,18 @@ pub const OPTIONS: Options = &[
 ];
 const VERBS: &str = "show update hold uhold release requeue write ping version";
 const ENTITIES: &str = "jobs jobid nodes partitions hostnames hostlist hostlistsorted config reservations licenses";
+pub const USAGE: &str = "Commands:
+  show job|node|partition|reservation|license [NAME]
+  show hostnames|hostlist|hostlistsorted [LIST]
+  show config
+  update JobId=ID [TimeLimit=…] [Name=…] [StartTime=…] [Comment=…] [Priority=…]
+  update NodeName=LIST State=DRAIN|DOWN|RESUME [Reason=…]
+  hold|uhold|release ID…|name=NAME
+  requeue ID…
+  write batch_script ID [FILE]
+  ping
+  version
+";
 
 /// A word may be cut short.
 fn keyword(among: &'static str, word: &str) -> Option<&'static str> {
@@ -42,6 +54,7 @@ pub async fn run(given: &Given) -> Result<()> {
     let unknown = || verbatim(1, format!("invalid keyword: {verb}. The built-in scheduler takes: {VERBS}"));
     let verb = keyword(VERBS, verb).ok_or_else(unknown)?;
     match (verb, rest) {
+        ("version" | "ping", [_, ..]) | ("write", [_, _, _, _, ..]) => return Err(too_many(verb)),
         ("version", _) => return say(&format!("slurm {VERSION}\n")),
         ("show", _) => return show(given, rest).await,
         _ => {}
@@ -54,6 +67,7 @@ pub async fn run(given: &Given) -> Result<()> {
             let id = Target::list([*id])?.first().context("No job identification provided")?.id;
             let spec: JobSpec = read(session.api.get(&session.in_job(id, &["spec"])).await?)?;
             let script = spec.tasks.first().map(|task| os_text::decode(&task.script)).filter(|it| !it.is_empty());
+            let script = script.filter(|_| spec.allocated_by().is_none());
             let script = script.with_context(|| format!("job {id} has no script"))?.into_encoded_bytes();
             let file = file.first().map_or(format!("slurm-{id}.sh"), |file| file.to_string());
             if file == "-" {
@@ -64,16 +78,39 @@ pub async fn run(given: &Given) -> Result<()> {
         }
         ("write", _) => bail!("write it as `scontrol write batch_script ID [FILE]`"),
         _ => {
-            let targets = Target::list(rest.iter().map(|word| word.rsplit('=').next().unwrap_or(word)))?;
-            ensure!(!targets.is_empty(), "too few arguments for keyword:{verb}");
+            ensure!(!rest.is_empty(), "too few arguments for keyword:{verb}");
+            let mut targets = Vec::new();
+            for word in rest {
+                targets.extend(named_jobs(session, verb, word).await?);
+            }
             let mut refusals = Vec::new();
             for (id, value) in targets.iter().flat_map(|it| it.each_value().into_iter().map(|value| (it.id, value))) {
                 let path = session.in_job(id, &[verb.trim_start_matches('u')]);
                 let refusal = session.api.post(&path, &json!({"value": value})).await.err();
-                refusals.extend(refusal.map(|why| format!("job {}: {why}", id_of_run(id, value))));
+                refusals.extend(refusal.map(|why| format!("job {}: {why}", name_of_run(id, value))));
             }
             if refusals.is_empty() { Ok(()) } else { bail!(refusals.join("\n")) }
         }
+    }
+}
+
+fn too_many(verb: &str) -> anyhow::Error {
+    verbatim(1, format!("too many arguments for keyword:{verb}"))
+}
+
+/// By ids or, to hold or release those that wait, by `name=`.
+async fn named_jobs(session: &Session, verb: &str, word: &str) -> Result<Vec<Target>> {
+    let (key, value) = word.split_once('=').unwrap_or(("jobid", word));
+    match &*key.to_ascii_lowercase() {
+        "jobid" | "job" => Target::list([value]),
+        "name" | "jobname" if verb != "requeue" => {
+            let mut query =
+                vec![("names", value.to_owned()), ("active", "true".into()), ("run_state", "running".into())];
+            query.extend(session.within_reach().await?);
+            let waiting = session.outlines(&query, &[]).await?.into_values().filter(|it| it.job.subtasks.queued > 0);
+            Ok(waiting.map(|it| Target { id: it.job.id, values: None, step: None }).collect())
+        }
+        _ => bail!("Invalid job id {word}"),
     }
 }
 
@@ -149,6 +186,9 @@ async fn update(session: &Session, words: &[&str]) -> Result<()> {
 async fn show(given: &Given, words: &[&str]) -> Result<()> {
     let first = words.first().copied().unwrap_or_default();
     let (entity, name) = first.split_once('=').map_or((first, words.get(1).copied()), |(it, name)| (it, Some(name)));
+    if words.len() > 2 - usize::from(first.contains('=')) {
+        return Err(too_many("show"));
+    }
     let unknown = || verbatim(1, format!("invalid entity:{entity} for keyword:show. There are: {ENTITIES}"));
     let entity = keyword(ENTITIES, entity).ok_or_else(unknown)?;
     if entity.starts_with("host") {
@@ -165,6 +205,7 @@ async fn show(given: &Given, words: &[&str]) -> Result<()> {
         })
         .and_then(|()| say("\n"));
     }
+    let name = name.filter(|name| !name.is_empty());
     let (session, cluster) = connect(given.get("clusters")).await?;
     let site = async || Site::ask(&session, cluster.pause.is_some()).await;
     let is_named = |it: &str| name.is_none_or(|name| name.eq_ignore_ascii_case(it));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::columns::Fields;
 use super::given::{Given, Options};
-use super::rows::{ACTIVE, Row, Target, named_nodes, named_states, or_null, rows};
+use super::rows::{ACTIVE, NO_JOB, Row, Target, named_nodes, named_states, or_null, rows};
 use super::times::{date_line, moment, short_span};
 use super::{Session, connect, ids_of, say, say_laid_out, variable, verbatim};
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
@@ -53,7 +53,8 @@ pub async fn run(given: &Given) -> Result<()> {
     if let Some(word) = given.operands.first().filter(|_| !given.has("jobs|job")) {
         bail!("Unrecognized option: {word}");
     }
-    let targets = Target::list(given.all("jobs|job").into_iter().chain(given.operands.iter().map(String::as_str)))?;
+    let targets =
+        Target::filter(given.all("jobs|job").into_iter().chain(given.operands.iter().map(String::as_str)).collect())?;
     let states = given.or_variable("states", "SQUEUE_STATES").or(given.has("start").then(|| "PD".into()));
     let states = states.map_or(Ok(ACTIVE.into()), |list| named_states(&list))?;
     let order = given.or_variable("sort", "SQUEUE_SORT").or(given.has("start").then(|| "S".into()));
@@ -103,7 +104,7 @@ async fn listed(
         found.extend(session.outlines(&query, targets).await?);
     }
     found.retain(|_, it| it.job.ended_at.is_none_or(|end| since <= end));
-    if targets.len() == 1 && found.is_empty() && !is_narrowed {
+    if matches!(targets, [only] if only.id != NO_JOB) && found.is_empty() && !is_narrowed {
         return Err(verbatim(1, "slurm_load_jobs error: Invalid job id specified"));
     }
     Ok(found.into_values().collect())

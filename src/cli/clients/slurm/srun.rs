@@ -75,7 +75,7 @@ pub async fn run(given: &Given) -> Result<u8> {
         return status;
     };
     // Slurm ignores these in a job too.
-    given.heed("account|partition|qos|reservation|exclusive|job-name|clusters");
+    given.heed("account|partition|qos|reservation|exclusive|clusters");
     let (session, allocation) = match Allocation::around(&job) {
         Some(allocation) => {
             let api = Api::through_agent(&agent::default_socket())?;
@@ -224,7 +224,7 @@ fn variables(
     let list = given.or_variable("export", "SRUN_EXPORT_ENV").or_else(|| variable("SLURM_EXPORT_ENV"));
     let (takes_all, named) = sbatch::exported(list.as_deref());
     env.retain(|name, _| takes_all || name.starts_with("SLURM") || name.starts_with("NODEHOUSE_"));
-    env.extend(named);
+    env.extend(named.into_iter().chain([sbatch::umask()]));
     let counts = Vec::from_iter(used.iter().map(|(_, count)| *count));
     let (processes, nodes) = (counts.iter().sum::<u32>().to_string(), used.len().to_string());
     let hosts = &allocation.hosts;
@@ -245,6 +245,7 @@ fn variables(
     ];
     own.extend(allocation.value.map(|value| ("NODEHOUSE_VALUE", value.to_string())));
     own.extend(given.get("cpus-per-task").map(|cores| ("SLURM_CPUS_PER_TASK", cores.into())));
+    own.extend(given.get("job-name").map(|name| ("SLURM_JOB_NAME", name.into())));
     if !given.has("preserve-env") {
         own.extend([("SLURM_NTASKS", processes.clone()), ("SLURM_NPROCS", processes), ("SLURM_NNODES", nodes)]);
         own.push(("SLURM_TASKS_PER_NODE", repeats(&counts)));

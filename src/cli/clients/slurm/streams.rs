@@ -118,7 +118,7 @@ impl Streams {
             has_labels: given.has("label"),
             is_unbuffered: given.has("unbuffered") || placed.len() == 1 || has_terminal,
             processes: placed,
-            kills_on_failure: given.or_variable("kill-on-bad-exit", "SLURM_KILL_BAD_EXIT").is_some_and(|it| it != "0"),
+            kills_on_failure: given.get("kill-on-bad-exit").is_some_and(|it| it != "0"),
             limit: limit.map(Duration::from_secs),
             wait: given.number("wait")?.filter(|seconds| *seconds > 0).map(|it: u32| Duration::from_secs(it.into())),
         })
