@@ -54,7 +54,9 @@ pub struct PoolNode {
     pub machine: Option<String>,
     /// Empty unless the provider tells it.
     pub address: String,
-    /// Null while it has work, is not ready, or is kept offline by someone.
+    /// Why it is kept although it has no work, such as that it is reserved or offline. Otherwise empty.
+    pub kept_for: String,
+    /// Null while it has work, is not ready, or is kept.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub idle_since: Option<Timestamp>,
 }

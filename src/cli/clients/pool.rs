@@ -241,7 +241,8 @@ impl Powered {
 fn details(pool: Pool) -> Vec<(&'static str, String)> {
     let node = |it: &crate::model::pool::PoolNode| {
         let idle = it.idle_since.map(|since| format!(", idle since {}", time(since)));
-        format!("{}  {}{}  {}\n", it.name, it.state, text(idle), it.address)
+        let kept = (!it.kept_for.is_empty()).then(|| format!(", {}", it.kept_for));
+        format!("{}  {}{}  {}\n", it.name, it.state, text(idle.or(kept)), it.address)
     };
     vec![
         ("Pool", format!("{} of {}, by the provider {}", pool.name, pool.cluster, pool.provider)),

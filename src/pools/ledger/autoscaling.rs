@@ -13,6 +13,11 @@ impl Ledger {
         self.settings.monthly_cap.is_some_and(|cap| self.spent >= cap)
     }
 
+    /// Then nothing counts towards its cap.
+    pub fn lacks_rate(&self) -> bool {
+        self.settings.monthly_cap.is_some() && self.terms.hourly_rate.is_none()
+    }
+
     /// The sizes that autoscaling keeps to just now.
     pub fn bounds(&self) -> RangeInclusive<u32> {
         if self.is_capped() { 0..=0 } else { self.settings.bounds(self.terms.max, self.now) }
@@ -22,7 +27,7 @@ impl Ledger {
     pub fn room(&self) -> u32 {
         let taken = self.count(|it| it.node.state != State::GivenUp);
         let room = self.bounds().end().saturating_sub(self.target()).min(self.terms.max.saturating_sub(taken));
-        if self.settings.autoscale && !self.is_paused() { room } else { 0 }
+        if self.settings.autoscale && !self.is_paused() && !self.lacks_rate() { room } else { 0 }
     }
 
     /// Why it has no room, as part of a sentence.
@@ -32,6 +37,7 @@ impl Ledger {
             _ if self.is_capped() => "it has reached its spending cap for this month".into(),
             _ if self.is_slurms() || self.room() > 0 => return None,
             _ if !self.settings.autoscale => "its autoscaling is off".into(),
+            _ if self.lacks_rate() => "it has a spending cap, and its nodes have no hourly rate".into(),
             Some(trouble) => format!("it pauses after a failure ({})", trouble.kind.heading().to_lowercase()),
             None if self.target() < most => "nodes that are leaving it must go first".into(),
             None if most < self.terms.max => format!("its schedule allows {} at this time", units::count(most, "node")),
@@ -46,8 +52,15 @@ impl Ledger {
         let mut unwell = Vec::new();
         for Member { node, .. } in self.members.iter_mut().filter(|it| it.node.state == State::Ready) {
             let Some(sight) = nodes.iter().find(|it| it.name == node.name) else { continue };
-            // Someone who took it offline means to look at it.
-            let is_idle = !sight.is_busy && (sight.state == NodeState::Online || sight.is_unfit);
+            node.kept_for = match sight.state {
+                _ if sight.is_busy || sight.is_unfit => String::new(),
+                NodeState::Online if sight.health == Health::Lost => String::new(),
+                NodeState::Online if self.terms.reserved.contains(&node.name) => "reserved".into(),
+                NodeState::Online => String::new(),
+                // Someone who took it offline means to look at it.
+                state => format!("{state}: {}", sight.reason).trim_end_matches([':', ' ']).into(),
+            };
+            let is_idle = !sight.is_busy && node.kept_for.is_empty();
             node.idle_since = node.idle_since.or(Some(now)).filter(|_| is_idle);
             unwell.extend((sight.is_unfit || sight.health == Health::Lost && is_idle).then(|| node.name.clone()));
         }

@@ -75,21 +75,21 @@ impl Ledger {
             let (name, state, is_asked) = (member.node.name.clone(), member.node.state, member.is_asked);
             (member.node.machine, member.misses) = (None, 0);
             match state {
-                State::Deleting => self.tell(Severity::Info, &name, "is deleted."),
+                State::Deleting if is_asked => self.tell(Severity::Info, &name, "is deleted."),
+                State::Deleting => self.tell(Severity::Info, &name, "is no longer listed."),
                 State::Ready | State::Draining => {
                     self.tell(Severity::Warning, &name, "is gone: the provider no longer lists it.")
                 }
                 _ => self.fail(index, &PoolFaultKind::Vanished.because("the provider listed it, and no longer does")),
             }
-            match (state, &listing.tally) {
-                // A provider that keeps a number of machines would make another.
-                (State::Ready | State::Draining | State::Deleting, Some(_))
-                    if state != State::Deleting || !is_asked =>
-                {
+            // It may be listed again, and a provider that keeps a number of machines would make another.
+            let may_return = (state != State::Deleting || !is_asked) && (listing.tally.is_some() || !self.is_slurms());
+            match state {
+                State::Ready | State::Draining | State::Deleting if may_return => {
                     self.members[index].enter(State::GivenUp, self.now);
                     self.members[index].node.planned_at = self.now;
                 }
-                (State::Ready | State::Draining | State::Deleting, _) => drop(self.members.remove(index)),
+                State::Ready | State::Draining | State::Deleting => drop(self.members.remove(index)),
                 _ => {}
             }
             self.settle(&name, false, Outcome::Succeeded, None);
@@ -192,9 +192,7 @@ impl Ledger {
             self.change(index, State::Ordered, "is ordered.");
         }
         let names = self.names(|it| is_ordered(it) && (to_come.is_some() || !it.is_asked));
-        if names.len() as u32 > to_come.unwrap_or(0) {
-            return Some(Call::Order(names));
-        }
+        let order = (names.len() as u32 > to_come.unwrap_or(0)).then_some(Call::Order(names));
         let is_due = |it: &&Member| {
             let is_awaited = it.is_asked && !self.has_passed(it.node.since, DELETION_SECONDS);
             it.node.state == State::Deleting && it.misses == 0 && !is_awaited
@@ -202,7 +200,10 @@ impl Ledger {
         let mut due = Vec::from_iter(self.members.iter().filter(is_due).map(|it| &it.node));
         due.sort_by_key(|node| node.since);
         let ids = due.iter().filter_map(|node| node.machine.clone()).take(to_come.map_or(usize::MAX, |_| 1));
-        Some(Vec::from_iter(ids)).filter(|ids| !ids.is_empty()).map(Call::Delete)
+        let deletion = Some(Vec::from_iter(ids)).filter(|ids| !ids.is_empty()).map(Call::Delete);
+        let call = if self.has_just_ordered && to_come.is_none() { deletion.or(order) } else { order.or(deletion) };
+        self.has_just_ordered = matches!(call, Some(Call::Order(_)));
+        call
     }
 
     pub fn hear(&mut self, call: &Call, fault: Option<&PoolFault>) {

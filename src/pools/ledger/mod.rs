@@ -10,6 +10,7 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -26,7 +27,7 @@ use crate::model::{hostlist, units};
 
 const MOST_DOUBLINGS: u32 = 5;
 
-/// What the head's settings and the node groups say of the pool.
+/// What the head's settings, the node groups and the reservations say of the pool.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     pub name: String,
@@ -34,6 +35,8 @@ pub struct Terms {
     pub hourly_rate: Option<f64>,
     /// Empty unless Slurm decides which of its nodes have machines.
     pub slurm_nodes: Vec<String>,
+    /// The nodes of reservations that have not ended, other than for maintenance.
+    pub reserved: HashSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +76,9 @@ pub struct Ledger {
     pub terms: Terms,
     #[serde(skip)]
     wanted_since: Option<Timestamp>,
+    /// So that orders which keep failing do not keep deletions waiting, nor the reverse.
+    #[serde(skip)]
+    has_just_ordered: bool,
     /// The hindrance that was last logged.
     #[serde(skip)]
     told: Option<String>,
@@ -85,8 +91,8 @@ pub struct Ledger {
 
 impl Member {
     fn new(name: &str, now: Timestamp) -> Self {
-        let (name, state, machine, address, idle_since) = (name.into(), State::Planned, None, String::new(), None);
-        let node = PoolNode { name, state, since: now, planned_at: now, machine, address, idle_since };
+        let (name, state, (machine, address, kept_for, idle_since)) = (name.into(), State::Planned, Default::default());
+        let node = PoolNode { name, state, since: now, planned_at: now, machine, address, kept_for, idle_since };
         Self { node, is_asked: false, refusal: None, misses: 0, has_served: false, is_forced: false }
     }
 
@@ -97,6 +103,7 @@ impl Member {
     fn enter(&mut self, state: State, now: Timestamp) {
         (self.node.state, self.node.since, self.node.idle_since, self.is_asked) = (state, now, None, false);
         self.has_served |= state == State::Ready;
+        self.node.kept_for.clear();
     }
 }
 

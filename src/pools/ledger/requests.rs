@@ -52,7 +52,7 @@ impl Ledger {
             }
             Request::Resize(size) if size <= target => {
                 // Force also ends the wait of an earlier shrink.
-                let draining = self.names(|it| is_forced && !it.is_forced && it.node.state == State::Draining);
+                let draining = if is_forced { self.waiting_for_work() } else { Vec::new() };
                 (Kind::Shrink, [draining, self.most_dispensable(target - size)].concat(), Vec::new())
             }
             Request::Resize(size) => (Kind::Grow, Vec::new(), self.new_names(size - target, free)?),
@@ -63,10 +63,14 @@ impl Ledger {
             }
             Request::Remove(names) => (Kind::Shrink, names, Vec::new()),
             Request::Replace(names) => {
-                if let Some(leaving) = names.iter().find(|it| state_of(it) > Some(State::Ready)) {
-                    return Err(Invalid::new("nodes", format!("{leaving} is leaving already.")));
+                let leaving = Vec::from_iter(names.iter().filter(|it| state_of(it) > Some(State::Ready)));
+                if let Some(name) = leaving.first().filter(|_| !is_forced) {
+                    return Err(Invalid::new(
+                        "nodes",
+                        format!("{name} is leaving already. Force would kill its work."),
+                    ));
                 }
-                let new = self.new_names(names.len() as u32, free)?;
+                let new = self.new_names((names.len() - leaving.len()) as u32, free)?;
                 (Kind::Replace, names, new)
             }
         };
@@ -104,11 +108,21 @@ impl Ledger {
         Ok(Some(self.ended.iter().find(|it| it.id == operation.id).cloned().unwrap_or(operation)))
     }
 
-    /// Those that have not come yet, the latest first; then the idle, then the busy, the oldest first.
+    /// The nodes that drain without force.
+    pub fn waiting_for_work(&self) -> Vec<String> {
+        self.names(|it| !it.is_forced && it.node.state == State::Draining)
+    }
+
+    /// Those that have not come yet, the latest first; then the idle, the kept and the busy, the oldest first.
     fn most_dispensable(&self, count: u32) -> Vec<String> {
         let mut staying = Vec::from_iter(self.members.iter().enumerate().filter(|(_, it)| it.is_staying()));
         staying.sort_by_key(|(place, Member { node, .. })| {
-            (node.state, node.idle_since.is_none(), if node.state == State::Ready { *place } else { !place })
+            (
+                node.state,
+                node.idle_since.is_none(),
+                node.kept_for.is_empty(),
+                if node.state == State::Ready { *place } else { !place },
+            )
         });
         staying.into_iter().take(count as usize).map(|(_, it)| it.node.name.clone()).collect()
     }

@@ -334,3 +334,50 @@ fn a_schedule_raises_and_lowers_the_size() {
     });
     assert_eq!(sizes, [3, 1, 0]);
 }
+
+#[test]
+fn nodes_that_are_reserved_or_offline_are_kept_but_go_before_busy_ones() {
+    let mut world = World::new(false, PoolSettings::default());
+    world.ask(Request::Resize(4)).unwrap();
+    world.rounds(5, 1);
+    (world.nodes[0].is_busy, world.nodes[1].state) = (true, NodeState::Offline);
+    world.ledger.terms.reserved.insert("n4".into());
+    world.rounds(10, 100);
+    assert_eq!(world.ready(), ["n2", "n3", "n4"]);
+    assert_eq!(world.ask(Request::Resize(1)).unwrap().unwrap().title(), "Remove n[3-4]");
+}
+
+#[test]
+fn an_order_that_keeps_failing_holds_up_no_deletion() {
+    let mut world = World::by_hand(false);
+    world.ask(Request::Resize(1)).unwrap();
+    world.rounds(5, 1);
+    world.ask(Request::Replace(vec!["n2".into()])).unwrap();
+    let listing = Listing { machines: vec![world.machines[1].0.clone()], ..Listing::default() };
+    world.ledger.follow(&[], None, false);
+    let calls = [(); 2].map(|()| world.ledger.next_call(&listing).unwrap());
+    assert_eq!(calls, [Call::Order(vec!["n3".into()]), Call::Delete(vec!["n2".into()])]);
+}
+
+#[test]
+fn a_machine_that_was_left_out_of_listings_but_never_deleted_does_not_leak() {
+    let mut world = World::by_hand(false);
+    world.ask(Request::Resize(1)).unwrap();
+    world.rounds(5, 1);
+    world.ask(Request::Resize(0)).unwrap();
+    (world.nodes, world.mishap) = (Vec::new(), Some(Event::Fail(Quota, false)));
+    world.round(1);
+    let hidden = world.machines.pop().unwrap();
+    world.rounds(5, 1);
+    world.machines.push(hidden);
+    world.rounds(10, 1);
+    assert_eq!(world.machines.len(), 1);
+}
+
+#[test]
+fn a_cap_with_no_rate_stops_growth() {
+    let mut world = World::new(false, PoolSettings { monthly_cap: Some(4.0), ..PoolSettings::default() });
+    (world.ledger.terms.hourly_rate, world.demand) = (None, 1);
+    world.rounds(20, 1);
+    assert_eq!((world.made, world.ledger.hindrance().unwrap().ends_with("no hourly rate")), (0, true));
+}

@@ -122,7 +122,7 @@ impl Service {
         let mut all = self.pools.all.lock().await;
         let index = place_of(&all, name)?;
         let mut ledger = all[index].draft();
-        let (request, reason) = request_for(&ledger, wish)?;
+        let (request, reason) = request_for(&ledger, wish, is_forced)?;
         let reason = format!("{} asked {reason}{}.", caller.person.name, if is_forced { ", by force" } else { "" });
         let free = &mut self.free_names(&all, index).await?.into_iter();
         let (operation, pool) =
@@ -171,11 +171,11 @@ impl Service {
             let (old, new) = (serde_json::json!(ledger.settings), serde_json::json!(settings));
             let changed = new.as_object().into_iter().flatten().filter(|(name, value)| old[name] != **value);
             let changed = Vec::from_iter(changed.map(|(name, value)| format!("{name}={value}"))).join(", ");
-            let changed = if changed.is_empty() { "no change".into() } else { changed };
-            ledger.log(Severity::Info, None, format!("{} saved its settings: {changed}.", caller.person.name));
+            let changed = if changed.is_empty() { changed } else { format!(": {changed}") };
+            ledger.log(Severity::Info, None, format!("{} saved its settings{changed}.", caller.person.name));
             ledger.settings = settings;
             ledger.forgive();
-            Ok(permit.audit(format!("Pool {}: saved its settings: {changed}", pool.name)))
+            Ok(permit.audit(format!("Pool {}: saved its settings{changed}", pool.name)))
         })
         .await
     }
@@ -239,8 +239,10 @@ impl Service {
         let trouble = |pool: &Tended| {
             let ledger = &pool.record.ledger;
             let capped = ledger.is_capped().then(|| "It has reached its spending cap for this month.".into());
+            let unpriced =
+                ledger.lacks_rate().then(|| "It has a spending cap, and its nodes have no hourly rate.".into());
             let fault = pool.lasting_outage().or(ledger.trouble.as_ref()).map(ToString::to_string);
-            Some((pool.config.cluster.clone(), pool.config.name.clone(), fault.or(capped)?))
+            Some((pool.config.cluster.clone(), pool.config.name.clone(), fault.or(capped).or(unpriced)?))
         };
         self.pools.all.lock().await.iter().filter_map(trouble).collect()
     }
@@ -252,7 +254,7 @@ fn place_of(all: &[Tended], name: &str) -> Result<usize> {
 }
 
 /// With what was asked, as part of a sentence.
-fn request_for(ledger: &Ledger, wish: PoolWish) -> Result<(Request, String), Invalid> {
+fn request_for(ledger: &Ledger, wish: PoolWish, is_forced: bool) -> Result<(Request, String), Invalid> {
     let named = |list: &str| {
         let list = HostList::parse("nodes", list)?;
         let mut names = list.names.clone();
@@ -275,9 +277,14 @@ fn request_for(ledger: &Ledger, wish: PoolWish) -> Result<(Request, String), Inv
         _ => Ok((Request::Resize(size), format!("for a size of {size}"))),
     };
     let listed = |list: &str| hostlist::parse(list).map_err(|why| Invalid::new("nodes", why));
+    // Or repeating a shrink by force would take as many nodes again.
+    let draining = if is_forced { ledger.waiting_for_work() } else { Vec::new() };
     Ok(match wish {
         PoolWish::Resize(size) => sized("size", size)?,
-        PoolWish::ShrinkBy(count) => match target.checked_sub(count) {
+        PoolWish::ShrinkBy(count) if (count as usize) < draining.len() => {
+            (Request::Remove(draining[..count as usize].into()), "for this".into())
+        }
+        PoolWish::ShrinkBy(count) => match target.checked_sub(count - draining.len() as u32) {
             Some(size) => sized("count", size)?,
             None => return Err(Invalid::new("count", format!("The pool has only {}.", units::count(target, "node")))),
         },

@@ -96,6 +96,11 @@ impl Service {
         let (_, groups) =
             self.groups_of_pool(&config.cluster, &config.name, &config.slurm_nodes, &ledger.settings.template).await?;
         ledger.terms.hourly_rate = self.store.hourly_rates(&config.cluster).await?.of(&groups);
+        ledger.terms.reserved = {
+            let book = self.cluster(&config.cluster)?.book();
+            let coming = book.reservations.values().filter(|it| !it.maintenance && !it.has_ended());
+            coming.flat_map(|it| hostlist::parse(&it.nodes).unwrap_or_default()).collect()
+        };
         let is_new = |node: &&&Node| {
             ledger.members.iter().any(|it| it.node.name == node.name && it.node.state < PoolNodeState::Ready)
         };

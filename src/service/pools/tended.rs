@@ -71,8 +71,8 @@ impl Tended {
         ledger.terms = Terms {
             name: config.name.clone(),
             max: config.max,
-            hourly_rate: None,
             slurm_nodes: config.powered_nodes(),
+            ..Terms::default()
         };
         ledger.resume(Timestamp::now());
         let (listing, is_calling, outage, demand, saved_at) = Default::default();

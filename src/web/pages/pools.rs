@@ -130,7 +130,12 @@ async fn save(
     fields: Fields,
 ) -> Result<Redirect> {
     let (pool, usual) = (portal.service.pool(&caller, &name).await?, PoolSettings::default());
-    let seconds = |name, usual| Ok::<_, Invalid>(fields.optional(name, units::parse_duration)?.unwrap_or(usual));
+    // The command line would take a bare number for seconds, and other forms for minutes.
+    let duration = |text: &str| match text.trim().parse::<f64>() {
+        Ok(bare) if bare != 0.0 => Err(format!("write it as {bare}s or {bare}m")),
+        _ => units::parse_duration(text),
+    };
+    let seconds = |name, usual| Ok::<_, Invalid>(fields.optional(name, duration)?.unwrap_or(usual));
     let settings = PoolSettings {
         autoscale: fields.has("autoscale"),
         min: fields.optional("min", number)?.unwrap_or(usual.min),

@@ -91,7 +91,7 @@ async fn nodes_are_named_set_up_drained_and_replaced_across_a_restart() {
     portal.cli(&["pool", "shrink", "burst", "--count", "1", "--wait"]).await.ok();
     assert!(is_alive(pid));
     let patient = begin(&portal, "resize", json!({"size": 0})).await;
-    let forced = portal.cli(&["pool", "resize", "burst", "0", "--force", "--wait"]).await.ok();
+    let forced = portal.cli(&["pool", "shrink", "burst", "--count", "1", "--force", "--wait"]).await.ok();
     assert_contains(&forced, "has work, which is killed.");
     assert_eq!(end_of(&portal, &patient).await["state"], "succeeded");
     job.wait_until(|it| it["reason"].as_str().unwrap().contains("its autoscaling is off")).await;
