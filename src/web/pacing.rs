@@ -1,4 +1,5 @@
-//! Keeps one person's flood of requests from slowing everyone else. Past a burst, their requests take turns.
+//! Keeps one person's flood of requests from slowing everyone else. Past a burst, their requests take turns, and
+//! give way to those of others. So does a flood of a shell's output.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -8,8 +9,8 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use http::request::Parts;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::model::PersonKey;
 use crate::service::{Caller, Error, Result};
@@ -18,9 +19,15 @@ const BURST: u32 = 100;
 /// A request this often never takes turns. No turn lasts longer, so that one which waits for a node holds up little.
 const STEP: Duration = Duration::from_millis(100);
 const MAX_WAITING: usize = 2000;
+/// So that a flood still moves on a head that is never idle.
+const GIVE_WAY_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Pacing(Mutex<HashMap<PersonKey, Pace>>);
+pub struct Pacing {
+    paces: Mutex<HashMap<PersonKey, Pace>>,
+    /// Each request that takes no turns holds a receiver while it runs, for a step at most.
+    right_of_way: watch::Sender<()>,
+}
 
 struct Pace {
     /// When their requests so far would have been made, at one a step.
@@ -28,9 +35,9 @@ struct Pace {
     turns: Arc<Semaphore>,
 }
 
-/// Where a request leaves its turn, once it is known whose it is.
+/// Where a request leaves its turn or its right of way, once it is known whose it is.
 #[derive(Clone)]
-struct Seat(mpsc::Sender<OwnedSemaphorePermit>);
+struct Seat(mpsc::Sender<Box<dyn Send>>);
 
 pub async fn end_turn(mut request: Request, next: Next) -> Response {
     let (seat, mut seated) = mpsc::channel(1);
@@ -50,12 +57,20 @@ pub async fn end_turn(mut request: Request, next: Next) -> Response {
 impl Pacing {
     /// Gives the caller back when their request may go on.
     pub async fn admit(&self, parts: &mut Parts, caller: Caller) -> Result<Caller> {
-        if let Some(Seat(seat)) = parts.extensions.remove()
-            && let Some(turn) = self.turn(caller.person.key).await?
-        {
-            _ = seat.try_send(turn);
+        let Some(Seat(seat)) = parts.extensions.remove() else { return Ok(caller) };
+        if let Some(turn) = self.turn(caller.person.key).await? {
+            self.give_way().await;
+            _ = seat.try_send(Box::new(turn));
+        } else {
+            _ = seat.try_send(Box::new(self.right_of_way.subscribe()));
         }
         Ok(caller)
+    }
+
+    pub async fn give_way(&self) {
+        if self.right_of_way.receiver_count() >= half_of_the_cores() {
+            _ = timeout(GIVE_WAY_FOR, self.right_of_way.closed()).await;
+        }
     }
 
     async fn turn(&self, person: PersonKey) -> Result<Option<OwnedSemaphorePermit>> {
@@ -69,14 +84,17 @@ impl Pacing {
 
     /// Gives their turns if they are past the burst.
     fn count(&self, person: PersonKey) -> Option<Arc<Semaphore>> {
-        let (mut paces, now) = (self.0.lock().unwrap(), Instant::now());
-        let pace = paces.entry(person).or_insert_with(|| {
-            let half_of_the_cores = tokio::runtime::Handle::current().metrics().num_workers().div_ceil(2);
-            Pace { caught_up: now, turns: Semaphore::new(half_of_the_cores).into() }
-        });
+        let (mut paces, now) = (self.paces.lock().unwrap(), Instant::now());
+        let pace = paces
+            .entry(person)
+            .or_insert_with(|| Pace { caught_up: now, turns: Semaphore::new(half_of_the_cores()).into() });
         pace.caught_up = (pace.caught_up.max(now) + STEP).min(now + 2 * BURST * STEP);
         (pace.caught_up > now + BURST * STEP).then(|| pace.turns.clone())
     }
+}
+
+fn half_of_the_cores() -> usize {
+    tokio::runtime::Handle::current().metrics().num_workers().div_ceil(2)
 }
 
 #[cfg(test)]
@@ -100,5 +118,14 @@ mod tests {
         assert!(pacing.turn(user2).await.unwrap().is_none());
         drop(first);
         assert!(waiting.remove(0).await.unwrap().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_flood_gives_way_but_not_for_ever() {
+        let pacing = Pacing::default();
+        assert!(pacing.give_way().now_or_never().is_some());
+        let _another_request = pacing.right_of_way.subscribe();
+        assert!(pacing.give_way().now_or_never().is_none());
+        pacing.give_way().await;
     }
 }

@@ -27,6 +27,7 @@ use crate::model::{Page, shorten};
 use crate::service::shells::{Attachment, NewShell, Parting};
 use crate::service::{Caller, Result};
 use crate::web::Portal;
+use crate::web::pacing::Pacing;
 use crate::web::problem::Problem;
 use crate::web::request::{Json, Path, Query};
 
@@ -127,15 +128,17 @@ async fn attach_shell(
     let (attachment, terminal) = portal.service.attach_shell(caller, &at.id, size).await?;
     // The default buffer, of 128 KiB, would be cleared for every keystroke.
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES).read_buffer_size(4096);
-    Ok(upgrade.on_upgrade(move |socket| join(socket, terminal, attachment, viewer.acknowledge)))
+    Ok(upgrade.on_upgrade(move |socket| async move {
+        join(socket, terminal, attachment, viewer.acknowledge, &portal.pacing).await
+    }))
 }
 
 /// Input and output never wait for each other, so Ctrl-C gets through a flood.
-async fn join(socket: WebSocket, terminal: Stream, mut attachment: Attachment, acknowledges: bool) {
+async fn join(socket: WebSocket, terminal: Stream, mut attachment: Attachment, acknowledges: bool, pacing: &Pacing) {
     let (mut to_viewer, mut from_viewer) = socket.split();
     let (mut from_terminal, mut to_terminal) = tokio::io::split(terminal);
     let (has_typed, (sent, shown)) = (AtomicBool::new(false), mpsc::unbounded_channel());
-    let output = pass_output(&mut from_terminal, &mut to_viewer, (!acknowledges).then_some(sent));
+    let output = pass_output(&mut from_terminal, &mut to_viewer, (!acknowledges).then_some(sent), pacing);
     let ended = tokio::select! {
         parting = attachment.revoked(&has_typed) => Ok(parting),
         last_words = output => match last_words {
@@ -175,6 +178,7 @@ async fn pass_output(
     terminal: &mut ReadHalf<Stream>,
     viewer: &mut SplitSink<WebSocket, Message>,
     sent: Option<mpsc::UnboundedSender<u64>>,
+    pacing: &Pacing,
 ) -> Result<Option<FromTerminal>, axum::Error> {
     let (mut buffer, mut untold) = (BytesMut::new(), 0);
     let mut alive = tokio::time::interval_at(tokio::time::Instant::now() + ALIVE_PERIOD, ALIVE_PERIOD);
@@ -183,8 +187,12 @@ async fn pass_output(
             Ok(Some(Packet::Bytes(bytes))) => {
                 untold += bytes.len();
                 timeout(SEND_PATIENCE, viewer.send(Message::Binary(bytes))).await.map_err(axum::Error::new)??;
-                if let Some(sent) = sent.as_ref().filter(|_| untold >= PACKET_BYTES) {
-                    _ = sent.send(std::mem::take(&mut untold) as u64);
+                if untold >= PACKET_BYTES {
+                    pacing.give_way().await;
+                    if let Some(sent) = &sent {
+                        _ = sent.send(untold as u64);
+                    }
+                    untold = 0;
                 }
             }
             Ok(Some(Packet::Control(last_words))) => return Ok(Some(last_words)),
