@@ -144,7 +144,7 @@ impl Service {
         deed: &str,
     ) -> Result<(Job, MutexGuard<'_, ()>)> {
         let job = self.find_job(caller, cluster, id).await?;
-        if !job.belongs_to(&caller.person) || caller.person.account.as_ref() != Some(&job.account) {
+        if !caller.runs(&job) {
             let message = format!("Job {id} runs as {}'s OS account {}. Only they may {deed}.", job.owner, job.account);
             return Err(Error::Forbidden(message));
         }

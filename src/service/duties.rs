@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Service, alerts, diagnostics, log};
+use super::{Service, alerts, charts, diagnostics, log, nodes, notifications, rules, shells};
 use crate::model::settings::Settings;
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -14,7 +14,13 @@ const JOIN_TOKEN_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 const INCIDENT_MEMORY: SignedDuration = SignedDuration::from_hours(366 * 24);
 const POOL_MEMORY: SignedDuration = SignedDuration::from_hours(92 * 24);
 
-pub async fn run(service: Arc<Service>) {
+/// Pools and launches start their own.
+pub fn start(service: &Arc<Service>) {
+    tokio::spawn(charts::recorder::run(service.clone()));
+    tokio::spawn(nodes::watch(service.clone()));
+    tokio::spawn(rules::watch_budgets(service.clone()));
+    tokio::spawn(notifications::watch(service.clone()));
+    tokio::spawn(shells::watch(service.clone()));
     tokio::spawn(log::gather(service.clone()));
     tokio::spawn(log::gather_from_agents(service.clone()));
     tokio::spawn(log::trim(service.clone()));
@@ -24,6 +30,10 @@ pub async fn run(service: Arc<Service>) {
     tokio::spawn(diagnostics::check_on_timer(service.clone()));
     tokio::spawn(diagnostics::check_health_on_timer(service.clone()));
     tokio::spawn(diagnostics::hear_agents(service.clone()));
+    tokio::spawn(keep_house(service.clone()));
+}
+
+async fn keep_house(service: Arc<Service>) {
     loop {
         tokio::time::sleep(PERIOD).await;
         if let Err(error) = tidy(&service).await {
@@ -51,7 +61,7 @@ async fn tidy(service: &Service) -> anyhow::Result<()> {
     let ago = |seconds| now - Duration::from_secs(seconds);
     let mut write = service.store.write().await?;
     write.remove_expired_sign_ins(ago(settings.sign_in_limit_seconds), ago(settings.sign_in_idle_seconds)).await?;
-    write.remove_expired_steps().await?;
+    write.remove_expired_one_offs().await?;
     write.remove_join_tokens(now - JOIN_TOKEN_MEMORY).await?;
     write.remove_incidents(now - INCIDENT_MEMORY).await?;
     write.remove_pool_history(now - POOL_MEMORY).await?;

@@ -297,11 +297,7 @@ pub fn no_task(job: &Job, task: u32) -> Error {
 }
 
 pub(super) fn account_for_jobs(caller: &Caller) -> Result<String> {
-    let name = &caller.person.name;
-    caller.person.account.clone().ok_or_else(|| {
-        let fix = format!("nodehouse user set {name} --account NAME");
-        Error::Conflict(format!("{name} has no OS account to run jobs as. An administrator can give one: {fix}"))
-    })
+    caller.account(" to run jobs as").map(String::from)
 }
 
 /// Names the `#SBATCH` line, if one is at fault.

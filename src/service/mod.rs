@@ -21,6 +21,7 @@ mod notifications;
 pub mod outlines;
 pub mod output;
 pub mod overview;
+mod paging;
 pub mod people;
 mod permit;
 mod pools;
@@ -39,8 +40,9 @@ mod throttle;
 pub mod tokens;
 mod turns;
 mod webhook;
+mod workers;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{broadcast, watch};
 
@@ -54,6 +56,7 @@ use crate::identity::directory::Directory;
 use crate::link::pki::Authority;
 use crate::model::Invalid;
 use crate::model::cluster::ClusterKind;
+use crate::model::person::AuditRecord;
 use crate::model::settings::Settings;
 use crate::store::Store;
 pub use crate::store::Topic;
@@ -80,7 +83,7 @@ pub struct Service {
     failures: throttle::Throttle,
     looked_up: people::LookUps,
     /// Of those from the directory, as it last told.
-    held_groups: std::sync::Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
+    held_groups: Mutex<std::collections::HashMap<crate::model::PersonKey, Vec<String>>>,
     filter: Option<rules::Filter>,
     apps: apps::Apps,
     pools: pools::Pools,
@@ -192,4 +195,18 @@ impl Service {
     pub fn cluster_name(&self, name: Option<&str>) -> Result<Option<&str>> {
         name.map(|name| Ok(self.cluster(name)?.name.as_str())).transpose()
     }
+
+    /// With no name, all.
+    fn clusters_named(&self, name: Option<&str>) -> Result<Vec<&Cluster>> {
+        name.map_or_else(|| Ok(self.clusters.iter().collect()), |name| Ok(vec![self.cluster(name)?]))
+    }
+
+    /// Commits a record by itself, for something that was done outside the store.
+    async fn audit(&self, record: AuditRecord) -> Result<()> {
+        Ok(self.store.write().await?.commit_with(record).await?)
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

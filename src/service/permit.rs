@@ -1,10 +1,10 @@
-//! Who may do what. An operation gets its audit record from its permit, so none can skip the check.
+//! Who may do what. What a person does gets its audit record from a permit, so it cannot skip the check.
 
 use jiff::Timestamp;
 
 use super::{Error, Result};
 use crate::model::job::Job;
-use crate::model::person::{AuditRecord, Door, Person, Role};
+use crate::model::person::{AuditRecord, Door, Person, Role, Source, complete_roles};
 use crate::model::words;
 
 /// Someone who has proved who they are. Only this folder can make one.
@@ -172,6 +172,20 @@ impl Caller {
         }
     }
 
+    /// Whether the job is theirs, and runs as the OS account that they have now.
+    pub(super) fn runs(&self, job: &Job) -> bool {
+        job.belongs_to(&self.person) && self.person.account.as_ref() == Some(&job.account)
+    }
+
+    /// `lack` completes "NAME has no OS account".
+    pub(super) fn account(&self, lack: &str) -> Result<&str> {
+        let name = &self.person.name;
+        self.person.account.as_deref().ok_or_else(|| {
+            let fix = format!("nodehouse user set {name} --account NAME");
+            Error::Conflict(format!("{name} has no OS account{lack}. An administrator can give one: {fix}"))
+        })
+    }
+
     pub fn came_with(&self, credential: i64) -> bool {
         self.credential == Some(credential)
     }
@@ -215,4 +229,18 @@ impl Permit<'_> {
             message: message.into(),
         }
     }
+}
+
+/// Who acts, in the audit trail, when the head does something by itself.
+pub(super) fn the_head() -> Caller {
+    let (key, display_name, account, disabled) = Default::default();
+    let (name, roles) = ("(automatic)".into(), complete_roles([Role::Operator]));
+    let person = Person { key, name, display_name, source: Source::Local, roles, account, disabled };
+    Caller { person, door: Door::Head, origin: crate::config::host_name(), credential: None }
+}
+
+/// Of something that the head ends by itself.
+pub(super) fn head_record(action: Action, message: String) -> AuditRecord {
+    let (actor, action) = ("(head)".into(), action.to_string());
+    AuditRecord { at: Timestamp::now(), actor, door: Door::Head, origin: String::new(), action, message }
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use super::paging::page_of;
 use super::{Action, Caller, Error, Result, Service};
 use crate::model::report::{Capacity, Grouping, HOUR_MS, Period, Report, ReportFilter, ReportRow, Totals, WastefulJob};
-use crate::model::{Invalid, Page, Paging};
+use crate::model::{Page, Paging};
 use crate::store::reports::Scope;
 
 impl Service {
@@ -35,15 +36,16 @@ impl Service {
         if !by.is_time() {
             rows.sort_by_key(|(_, (used, _))| std::cmp::Reverse(used.core_ms));
         }
-        let (skipped, limit) = paging.map(window).transpose()?.unwrap_or((0, rows.len()));
-        let next = Some(skipped.saturating_add(limit)).filter(|next| *next < rows.len());
-        let shown = rows.into_iter().skip(skipped).take(limit);
+        let Page { items, next } = match paging {
+            Some(paging) => page_of(rows, paging)?,
+            None => Page { items: rows, next: None },
+        };
         Ok(Report {
             period: scope.period,
             zone: zone.iana_name().map_or_else(|| zone.to_offset(Timestamp::now()).to_string(), Into::into),
             total: ReportRow::new("total".into(), &total.0, &total.1),
-            items: shown.map(|(name, (used, had))| ReportRow::new(name, &used, &had)).collect(),
-            next: next.map(|next| next.to_string()),
+            items: items.into_iter().map(|(name, (used, had))| ReportRow::new(name, &used, &had)).collect(),
+            next,
         })
     }
 
@@ -85,13 +87,6 @@ impl Service {
             project: filter.project.as_deref(),
         })
     }
-}
-
-/// How many rows come before a page, and how many it holds.
-fn window(paging: &Paging) -> Result<(usize, usize), Invalid> {
-    let skipped = paging.cursor.as_deref().map_or(Ok(0), str::parse);
-    let refusal = |_| Invalid::new("cursor", "The cursor is not from this list; start again without one.");
-    Ok((skipped.map_err(refusal)?, paging.checked_limit()? as usize))
 }
 
 /// The rows that a stored total counts in.

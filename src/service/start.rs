@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use super::rules::{Filter, Keeping, watch_budgets};
+use super::rules::{Filter, Keeping};
 use super::tokens::TOKEN_PREFIX;
 use super::{Action, Caller, Cluster, Service, duties, settings};
 use crate::backend::Backend;
@@ -112,12 +112,7 @@ impl Service {
             password_turns: Default::default(),
             _lock: lock,
         });
-        tokio::spawn(super::charts::recorder::run(service.clone()));
-        tokio::spawn(duties::run(service.clone()));
-        tokio::spawn(super::nodes::watch(service.clone()));
-        tokio::spawn(watch_budgets(service.clone()));
-        tokio::spawn(super::notifications::watch(service.clone()));
-        tokio::spawn(super::shells::watch(service.clone()));
+        duties::start(&service);
         super::pools::start(&service).await?;
         service.resume_launches().await?;
         Ok(service)

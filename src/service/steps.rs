@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::workers::no_answer;
 use super::{Action, Caller, Error, Result, Service};
 use crate::link::streams::Purpose;
 use crate::link::worker::{Fault, FaultKind};
@@ -18,7 +19,7 @@ const NODE_PATIENCE: Duration = Duration::from_secs(40);
 impl Service {
     pub async fn start_step(&self, caller: &Caller, cluster: &str, id: i64, mut step: Step) -> Result<()> {
         let job = self.find_job(caller, cluster, id).await?;
-        if !job.belongs_to(&caller.person) || caller.person.account.as_ref() != Some(&job.account) {
+        if !caller.runs(&job) {
             return Err(Error::Forbidden(format!("Only the owner of job {id} can run a program in it.")));
         }
         let permit = caller.permit_for(Action::StartStep, &job)?;
@@ -56,8 +57,8 @@ impl Service {
             frame::read::<Result<(), Fault>>(&mut stream, frame::SMALL_BYTES).await
         };
         let answer = async { tokio::time::timeout(NODE_PATIENCE, asked).await? }.await;
-        match answer.map_err(|error| Error::Unavailable(format!("{} did not answer: {error}.", node.name)))? {
-            Ok(()) => Ok(self.store.write().await?.commit_with(record).await?),
+        match answer.map_err(|error| no_answer(&node.name, error))? {
+            Ok(()) => self.audit(record).await,
             Err(Fault { kind: FaultKind::Unavailable, message }) => Err(Error::Unavailable(message)),
             Err(fault) => Err(Error::Conflict(fault.message)),
         }

@@ -57,16 +57,21 @@ struct Failures {
     until: Instant,
 }
 
+impl Failures {
+    fn blocks(&self, subject: &Subject, now: Instant) -> bool {
+        self.until > now && self.count >= subject.allowance()
+    }
+}
+
 impl Throttle {
     /// Counts a try, or says how long to wait.
     pub fn begin(&self, subjects: &[Subject], now: Instant) -> Result<(), Duration> {
         let mut failures = self.0.lock().unwrap();
         if failures.len() >= MAX_TRACKED {
             // Forgetting those with few failures keeps the blocks in force, and everyone else able to sign in.
-            failures.retain(|subject, it| it.until > now && it.count >= subject.allowance());
+            failures.retain(|subject, it| it.blocks(subject, now));
         }
-        let spent =
-            |subject: &Subject| failures.get(subject).filter(|it| it.until > now && it.count >= subject.allowance());
+        let spent = |subject: &Subject| failures.get(subject).filter(|it| it.blocks(subject, now));
         if let Some(until) = subjects.iter().filter_map(spent).map(|it| it.until).max() {
             return Err(until - now);
         }
@@ -90,7 +95,7 @@ impl Throttle {
     /// The accounts that have used up their tries.
     pub fn blocked(&self) -> HashSet<Subject> {
         let (failures, now) = (self.0.lock().unwrap(), Instant::now());
-        let spent = failures.iter().filter(|(subject, it)| it.until > now && it.count >= subject.allowance());
+        let spent = failures.iter().filter(|(subject, it)| it.blocks(subject, now));
         spent.map(|(subject, _)| subject).filter(|subject| matches!(subject, Subject::Account(_))).cloned().collect()
     }
 

@@ -124,8 +124,7 @@ fn news(job: &Job, before: &Before) -> impl Iterator<Item = (Timestamp, Totals)>
 
 /// `IN (…)`, filled to a power of two so that a few prepared statements serve every batch.
 fn among(keys: &[impl ToValue]) -> Sql {
-    let values: Vec<_> = keys.iter().cycle().take(keys.len().next_power_of_two()).map(ToValue::to_value).collect();
-    Sql::new(format!("IN ({})", vec!["?"; values.len()].join(",")), values)
+    sql::among(keys.iter().cycle().take(keys.len().next_power_of_two()).map(ToValue::to_value).collect())
 }
 
 impl Write<'_> {

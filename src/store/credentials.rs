@@ -89,7 +89,8 @@ impl Write<'_> {
         sql!(statement, person, kind, person, kind, keep).run(&mut self.tx).await.map(drop)
     }
 
-    pub async fn remove_expired_steps(&mut self) -> Result<()> {
+    /// Challenges for a second factor, reset links, and the tokens of `nodehouse admin-token`.
+    pub async fn remove_expired_one_offs(&mut self) -> Result<()> {
         let statement = "DELETE FROM credentials WHERE (kind IN (?, ?) OR name = ?) AND expires_at < ?";
         sql!(statement, CredentialKind::Challenge, CredentialKind::Reset, SHORT_TOKEN, Timestamp::now())
             .run(&mut self.tx)

@@ -66,14 +66,6 @@ impl Store {
         let tallies = matching(counts, filter).then(sql!("GROUP BY name")).all(&self.bulk.readers, tally).await?;
         Ok(tallies.into_iter().collect())
     }
-
-    /// Of the people who came last.
-    pub async fn some_accounts(&self, most: u32) -> Result<Vec<String>> {
-        let statement =
-            "SELECT account FROM people WHERE account IS NOT NULL AND lower_name IS NOT NULL AND disabled = 0
-            GROUP BY account ORDER BY MAX(key) DESC LIMIT ?";
-        sql!(statement, most).all(self.readers(), |row| row.get("account")).await
-    }
 }
 
 fn matching(verb: &str, filter: &FindingFilter) -> Sql {

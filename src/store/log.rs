@@ -7,10 +7,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::sql::{self, Row, Sql, containing, overwriting, sql, values};
-use super::{Store, Topic, audit};
+use super::{Store, Topic, audit, stray_cursor};
 use crate::model::job::{JobEventKind, JobState};
 use crate::model::log::{LogEntry, LogFilter, LogLine, LogSource, Severity};
-use crate::model::{Invalid, Page, Paging, check_name};
+use crate::model::{Page, Paging, check_name};
 
 /// Of a key, below the milliseconds. They tell apart the lines of one millisecond.
 const COUNTER_BITS: u32 = 20;
@@ -85,8 +85,7 @@ impl Store {
     pub async fn log(&self, filter: &LogFilter, paging: &Paging) -> Result<Page<LogEntry>> {
         let (limit, terms, from) = (paging.checked_limit()?, filter.terms(), &self.bulk.readers);
         let cursor = paging.cursor.as_deref().filter(|it| !it.is_empty()).map(str::parse::<i64>).transpose();
-        let cursor =
-            cursor.map_err(|_| Invalid::new("cursor", "The cursor is not from this list; start again without one."))?;
+        let cursor = cursor.map_err(|_| stray_cursor())?;
         let first = filter.from.map_or(0, first_key_at);
         let last = filter.to.map_or(i64::MAX, |to| first_key_at(to) | COUNTER_MASK).min(cursor.unwrap_or(i64::MAX));
         let select = |what: &str, first: i64| {

@@ -3,6 +3,7 @@
 //! Reads are methods of [`Store`], and writes of [`Write`], a transaction that only the head of the
 //! current epoch can commit.
 
+pub mod allocations;
 mod apps;
 mod attempts;
 mod audit;
@@ -46,6 +47,7 @@ use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use self::database::Database;
+pub use self::paging::stray_cursor;
 use self::sql::{json, sql};
 use crate::model::{JobKey, PersonKey};
 

@@ -69,13 +69,16 @@ impl Sql {
         let each =
             |show: &dyn Fn(&str) -> String| order.by.iter().map(|by| show(by.column())).collect::<Vec<_>>().join(", ");
         if let Some(cursor) = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty()) {
-            let refusal = Invalid::new("cursor", "The cursor is not from this list; start again without one.");
             let condition = format!("AND ({}) {beyond} ({})", each(&str::to_owned), each(&|_| "?".into()));
-            self = self.then(Sql::new(condition, order.values_of(cursor).ok_or(refusal)?));
+            self = self.then(Sql::new(condition, order.values_of(cursor).ok_or_else(stray_cursor)?));
         }
         let rows = self.then(order.clause()).then(sql!("LIMIT ?", limit + 1)).rows(from).await?;
         let (shown, more) = rows.split_at(rows.len().min(limit as usize));
         let next = shown.last().filter(|_| !more.is_empty()).map(|row| order.cursor_at(row)).transpose()?;
         Ok(Page { items: shown.iter().map(read).collect::<Result<_>>()?, next })
     }
+}
+
+pub fn stray_cursor() -> Invalid {
+    Invalid::new("cursor", "The cursor is not from this list; start again without one.")
 }

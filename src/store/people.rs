@@ -67,6 +67,14 @@ impl Store {
         matching(Some(search)).page(self.readers(), BY_NAME, paging, |row| Ok((person(row)?, particulars(row)?))).await
     }
 
+    /// The OS accounts of the people who were added last.
+    pub async fn newest_accounts(&self, most: u32) -> Result<Vec<String>> {
+        let statement =
+            "SELECT account FROM people WHERE account IS NOT NULL AND lower_name IS NOT NULL AND disabled = 0
+            GROUP BY account ORDER BY MAX(key) DESC LIMIT ?";
+        sql!(statement, most).all(self.readers(), |row| row.get("account")).await
+    }
+
     pub async fn password_hash(&self, person: PersonKey) -> Result<Option<String>> {
         sql!("SELECT password_hash AS it FROM people WHERE key = ?", person).single(self.readers()).await
     }
@@ -134,7 +142,7 @@ impl Write<'_> {
         self.change_particulars(key, |it| *it = Particulars::default()).await?;
         self.change_person(key, |it| (it.roles, it.account, it.disabled) = (Vec::new(), None, true)).await?;
         sql!("UPDATE people SET lower_name = NULL, password_hash = NULL WHERE key = ?", key).run(&mut self.tx).await?;
-        for table in ["credentials", "last_values", "personal_templates"] {
+        for table in ["credentials", "favourites", "last_values", "personal_templates"] {
             sql!(format!("DELETE FROM {table} WHERE person_key = ?"), key).run(&mut self.tx).await?;
         }
         Ok(())

@@ -7,9 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::sql::{Row, json, sql};
 use super::{Store, Write};
+use crate::model::report::HOUR_MS;
 use crate::model::rulebook::Spending;
-
-const HOUR_MS: f64 = 3_600_000.0;
 
 impl Store {
     /// Each with its name in lower case.
@@ -27,7 +26,7 @@ impl Store {
     ) -> Result<Vec<(String, Spending)>> {
         let spending = |row: &Row| {
             let sum = |column| row.get::<u64>(column).map(|sum| sum as f64);
-            let (core_hours, gpu_hours) = (sum("core_ms")? / HOUR_MS, sum("gpu_ms")? / HOUR_MS);
+            let (core_hours, gpu_hours) = (sum("core_ms")? / HOUR_MS as f64, sum("gpu_ms")? / HOUR_MS as f64);
             Ok((row.get("owner")?, Spending { core_hours, gpu_hours, cost: sum("cost")? / 1e6 }))
         };
         let sums = "SELECT owner, CAST(SUM(core_ms) AS BIGINT) AS core_ms, CAST(SUM(gpu_ms) AS BIGINT) AS gpu_ms,

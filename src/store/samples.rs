@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use anyhow::Result;
-use jiff::Timestamp;
 
 use super::Store;
 use super::sql::{self, Row, sql, values};
 use crate::model::metric::{Blend, Sample};
-use crate::model::{AllocationKey, JobKey, NodeKey};
+use crate::model::{JobKey, NodeKey};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -223,55 +222,5 @@ impl Store {
         let statement =
             "SELECT * FROM job_samples WHERE job_key = ? AND at + seconds > ? AND at <= ? ORDER BY at LIMIT ?";
         sql!(statement, job, from, to, 2 * MAX_POINTS).all(&self.bulk.readers, point).await
-    }
-}
-
-/// A job that holds part of some nodes.
-pub struct Holder {
-    pub key: JobKey,
-    pub started_at: Option<Timestamp>,
-    pub cpu_ms: u64,
-    pub core_ms: u64,
-    pub shares: Vec<Share>,
-}
-
-pub struct Share {
-    pub key: AllocationKey,
-    pub node: NodeKey,
-    pub cores: u32,
-    pub memory_mb: u64,
-    /// A bit for each of the node's `gpu_devices`.
-    pub gpus: u64,
-    /// Where no agent starts its work, how the titles of the processes that do begin, one to a line.
-    pub titles: String,
-}
-
-impl Store {
-    pub async fn holders(&self, cluster: &str, has_titles: bool) -> Result<Vec<Holder>> {
-        // Left to itself, SQLite would walk the cluster's whole history.
-        let statement =
-            "SELECT a.key, a.job_key, a.node_key, a.cores, a.memory_mb, a.gpus, j.started_at, j.cpu_ms, j.core_ms,
-            CASE WHEN ? = 1 THEN a.backend_state ELSE '' END AS titles
-            FROM allocations a CROSS JOIN jobs j WHERE j.key = a.job_key AND j.cluster = ?";
-        let mut holders = HashMap::new();
-        for row in sql!(statement, has_titles, cluster).rows(self.readers()).await? {
-            let (key, started_at) = (row.get("job_key")?, row.get("started_at")?);
-            let job = Holder {
-                key,
-                started_at,
-                cpu_ms: row.get("cpu_ms")?,
-                core_ms: row.get("core_ms")?,
-                shares: Vec::new(),
-            };
-            holders.entry(key).or_insert(job).shares.push(Share {
-                key: row.get("key")?,
-                node: row.get("node_key")?,
-                cores: row.get("cores")?,
-                memory_mb: row.get("memory_mb")?,
-                gpus: row.get::<i64>("gpus")?.cast_unsigned(),
-                titles: row.get("titles")?,
-            });
-        }
-        Ok(holders.into_values().collect())
     }
 }

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::sql::{Row, sql};
 use super::{Store, Write};
+use crate::model::PersonKey;
 use crate::model::shell::Shell;
-use crate::model::{AllocationKey, JobKey, NodeKey, PersonKey};
 
 const SHELLS: &str = "SELECT s.*, p.name AS owner FROM shells s JOIN people p ON p.key = s.owner_key WHERE 1 = 1";
 
@@ -17,12 +17,6 @@ impl Store {
 
     pub async fn shell(&self, id: &str) -> Result<Option<Shell>> {
         sql!(SHELLS).and("id = ?", Some(id)).first(self.readers(), shell).await
-    }
-
-    /// Where a job runs now, oldest first.
-    pub async fn places_of(&self, job: JobKey) -> Result<Vec<(NodeKey, AllocationKey)>> {
-        let places = sql!("SELECT node_key, key FROM allocations WHERE job_key = ? ORDER BY key", job);
-        places.all(self.readers(), |row| Ok((row.get("node_key")?, row.get("key")?))).await
     }
 }
 

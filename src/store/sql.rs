@@ -126,6 +126,11 @@ pub fn adding(table: &str, key: &str, columns: &str) -> String {
     format!("ON CONFLICT ({key}) DO UPDATE SET {}", columns.split(", ").map(sum).collect::<Vec<_>>().join(", "))
 }
 
+/// `IN (…)`.
+pub fn among(values: Vec<Value>) -> Sql {
+    Sql::new(format!("IN ({})", vec!["?"; values.len()].join(",")), values)
+}
+
 /// A pattern for `LIKE ? ESCAPE '!'` that finds `text` anywhere, in lower case.
 pub fn containing(text: &str) -> String {
     // SQLite refuses a very long pattern, and nothing that is searched is as long as this.

@@ -68,7 +68,7 @@ impl Service {
             let fix = "Set alert_mail in the settings, or alerts.webhooks in the head's file.";
             return Err(Error::Conflict(format!("Alerts go to nobody. {fix}")));
         }
-        self.store.write().await?.commit_with(permit.audit("Sent a test alert")).await?;
+        self.audit(permit.audit("Sent a test alert")).await?;
         let text = format!("{} sent this to try the alerts. Nothing is wrong.", caller.person.name);
         let message = Message { subject: "Test alert".into(), json: json!({"event": "test", "text": text}), text };
         Ok(join_all(recipients.into_iter().map(|to| self.try_once(to, false, &message))).await)

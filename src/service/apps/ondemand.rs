@@ -129,8 +129,7 @@ impl Service {
             enough: None,
             patience_ms: PATIENCE.as_millis() as u64,
         };
-        let silent = |error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
-        let (ran, stream) = self.hub.ask_worker::<Ran>(node.key, account, &Request::Run(run)).await.map_err(silent)?;
+        let (ran, stream) = self.ask_worker::<Ran>(&node, account, &Request::Run(run)).await?;
         let (ran, mut output) = (ran?, Vec::new());
         _ = tokio::time::timeout(PATIENCE, stream.take(ran.length.min(MAX_ANSWER_BYTES)).read_to_end(&mut output))
             .await;

@@ -115,7 +115,7 @@ impl Service {
     }
 
     pub(super) async fn surveyed_node(&self, cluster: &str) -> Result<Node> {
-        let node = self.store.login_nodes(cluster).await?.into_iter().find(|node| self.hub.is_connected(node.key));
+        let node = self.connected_login_node(cluster).await?;
         node.ok_or_else(|| {
             Error::Unavailable(format!(
                 "Apps and software are found through a login node, and {cluster} has none connected."
@@ -125,11 +125,7 @@ impl Service {
 }
 
 pub(super) fn account_of(caller: &Caller) -> Result<&str> {
-    let name = &caller.person.name;
-    caller.person.account.as_deref().ok_or_else(|| {
-        let fix = format!("nodehouse user set {name} --account NAME");
-        Error::Conflict(format!("{name} has no OS account to run apps as. An administrator can give one: {fix}"))
-    })
+    caller.account(" to run apps as")
 }
 
 fn at_login(text: &str) -> Script {

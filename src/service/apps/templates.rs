@@ -145,11 +145,7 @@ impl Service {
                 Some(shorten(run.output.trim(), 500)).filter(|it| !it.is_empty()).unwrap_or(format!("it {}", run.end));
             return Err(Error::Conflict(format!("The template's files could not be copied: {why}.")));
         }
-        self.store
-            .write()
-            .await?
-            .commit_with(permit.audit(format!("Copy {from} to {}", shorten(&run.output, 300))))
-            .await?;
+        self.audit(permit.audit(format!("Copy {from} to {}", shorten(&run.output, 300)))).await?;
         template.job.work_dir = run.output;
         Ok(template)
     }

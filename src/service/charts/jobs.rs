@@ -12,7 +12,8 @@ use crate::model::node::Node;
 use crate::model::reading::Family;
 use crate::model::{JobKey, NodeKey};
 use crate::service::{Action, Caller, Cluster, Result, Service};
-use crate::store::samples::{Holder, Point, Share, Span};
+use crate::store::allocations::{Holder, Share};
+use crate::store::samples::{Point, Span};
 
 /// A point stands for at least this part of the job's age.
 const POINTS_PER_AGE: u64 = 120;

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 pub use self::heat_map::{HeatMap, HeatMapFilter};
 pub(super) use self::present::Census;
 pub use self::present::Present;
-use super::{Action, Caller, Cluster, Error, Result, Service};
+use super::{Action, Caller, Error, Result, Service};
 use crate::model::cluster::Privacy;
 use crate::model::metric::{Blend, Chart, Metric, Sample, Series};
 use crate::model::node::Node;
@@ -144,11 +144,6 @@ impl Service {
             }
         }
         Err(Error::NotFound(format!("You can see no node named {:?}.", shorten(name, 70))))
-    }
-
-    /// With no name, all.
-    fn clusters_named(&self, name: Option<&str>) -> Result<Vec<&Cluster>> {
-        name.map_or_else(|| Ok(self.clusters.iter().collect()), |name| Ok(vec![self.cluster(name)?]))
     }
 }
 

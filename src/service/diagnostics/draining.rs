@@ -8,12 +8,13 @@ use anyhow::Result;
 
 use super::of_nodes::each;
 use super::scripts::outcome_of;
-use super::{Field, finding, the_head};
+use super::{Field, finding};
 use crate::model::check::{Builtin, Finding, Verdict};
 use crate::model::node::{NodeRole, NodeState};
 use crate::model::{label, units};
 use crate::service::Service;
 use crate::service::nodes::{NodeAction, NodeOrder};
+use crate::service::permit::the_head;
 
 /// How the reason of a node begins that the head has drained. The cap counts these, also in Slurm's reasons.
 pub const AUTOMATIC: &str = "Automatic";

@@ -1,35 +1,33 @@
-//! Diagnostics: asking for checks, running them on a timer, and reading what they found.
+//! Diagnostics: asking for checks, running them, and reading what they found.
 
 pub(super) mod disks;
 mod draining;
 mod of_head;
 mod of_nodes;
 mod scripts;
+mod timers;
 
-pub(super) use self::draining::AUTOMATIC;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(super) use self::draining::hear_agents;
-use super::{Action, Caller, Cluster, Error, Result, Service, Topic};
+pub(super) use self::draining::{AUTOMATIC, hear_agents};
+pub(super) use self::timers::{check_health_on_timer, check_on_timer};
+use super::permit::the_head;
+use super::{Action, Caller, Cluster, Error, Result, Service, Topic, locked};
 use crate::config::head::HeadConfig;
 use crate::model::check::{Builtin, Check, Finding, FindingFilter, SiteCheck, Verdict};
 use crate::model::cluster::ClusterKind;
 use crate::model::node::{Node, NodeState};
-use crate::model::person::{Door, Person, Role, Source, complete_roles};
-use crate::model::settings::Settings;
 use crate::model::{Invalid, Page, Paging, hostlist, shorten};
 
 /// Runs of one check that go on or wait.
 const MAX_RUNS: usize = 4;
 const MAX_DETAIL_CHARS: usize = 1000;
-const LAST_ROUND: &str = "checks/last_round";
 
 pub(super) struct Diagnostics {
     pub data_dir: PathBuf,
@@ -60,7 +58,7 @@ impl Diagnostics {
 
     /// With how many other runs of the check go on or wait.
     fn turn(&self, check: &str) -> (Arc<tokio::sync::Mutex<()>>, usize) {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns = locked(&self.turns);
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         let turn = turns.entry(check.into()).or_default().clone();
         let others = Arc::strong_count(&turn) - 2;
@@ -106,14 +104,6 @@ fn finding(node: &str, (verdict, detail): Outcome) -> Finding {
     Finding { check, cluster, node: node.into(), verdict, detail, drained, remedy, at: Timestamp::now() }
 }
 
-/// Who acts, in the audit trail, when the head does something by itself.
-pub(super) fn the_head() -> Caller {
-    let (key, display_name, account, disabled) = Default::default();
-    let (name, roles) = ("(automatic)".into(), complete_roles([Role::Operator]));
-    let person = Person { key, name, display_name, source: Source::Local, roles, account, disabled };
-    Caller { person, door: Door::Head, origin: crate::config::host_name(), credential: None }
-}
-
 impl Service {
     /// With what each has found where the filter says.
     pub async fn checks(&self, caller: &Caller, filter: &FindingFilter) -> Result<Vec<Check>> {
@@ -156,7 +146,7 @@ impl Service {
         }
         let place = [scope.cluster.as_deref().unwrap_or("all clusters"), &shorten(&run.nodes, 200)].join(" ");
         let record = permit.audit(format!("Ran {} on {}", checks.join(", "), place.trim()));
-        self.store.write().await?.commit_with(record).await?;
+        self.audit(record).await?;
         self.start_checks(&checks, scope);
         Ok(checks)
     }
@@ -312,36 +302,6 @@ impl Service {
         let account = caller.person.account.clone().ok_or((Verdict::Skipped, lack))?;
         Ok((caller, account))
     }
-
-    /// Ends when the interval that the settings name has passed since `last`.
-    async fn next_round(&self, last: Timestamp, interval: fn(&Settings) -> Option<u64>) {
-        let mut settings = self.settings.subscribe();
-        loop {
-            let waited = Duration::try_from(Timestamp::now().duration_since(last)).unwrap_or_default();
-            let left =
-                interval(&settings.borrow()).map_or(Duration::MAX, |it| Duration::from_secs(it).saturating_sub(waited));
-            if tokio::time::timeout(left, settings.changed()).await.is_err() {
-                return;
-            }
-        }
-    }
-
-    async fn begin_round(self: &Arc<Self>) -> anyhow::Result<()> {
-        let mut checks = self.runnable_checks().await?;
-        // Without someone to run them as, what an operator last found by hand stands.
-        let needs_user = [Builtin::SharedFolders, Builtin::TestJob].map(Builtin::as_str);
-        let has_user = self.current_settings().check_user.is_some();
-        checks.retain(|it| it != Builtin::Health.as_str() && (has_user || !needs_user.contains(&&**it)));
-        checks.retain(|check| self.diagnostics.turn(check).1 == 0);
-        self.start_checks(&checks, Scope::default());
-        self.mark_round(Timestamp::now()).await
-    }
-
-    async fn mark_round(&self, at: Timestamp) -> anyhow::Result<()> {
-        let mut write = self.store.write().await?;
-        write.set_site_value(LAST_ROUND, &at).await?;
-        write.commit().await
-    }
 }
 
 /// How the detail of a check begins that got no answer from its node.
@@ -349,32 +309,4 @@ const UNANSWERED: &str = "No answer";
 
 fn is_unanswered(finding: &Finding) -> bool {
     finding.verdict == Verdict::Warning && finding.detail.starts_with(UNANSWERED)
-}
-
-pub(super) async fn check_on_timer(service: Arc<Service>) {
-    let (started, stored) = (Timestamp::now(), service.store.site_value(LAST_ROUND).await.ok().flatten());
-    if stored.is_none() {
-        _ = service.mark_round(started).await;
-    }
-    let mut last = stored.unwrap_or(started);
-    // A round that fell due while the head was away waits for the agents to be back.
-    service.next_round(started, |settings| settings.check_interval_seconds.map(|seconds| seconds.min(60))).await;
-    loop {
-        service.next_round(last, |settings| settings.check_interval_seconds).await;
-        last = Timestamp::now();
-        if let Err(error) = service.begin_round().await {
-            tracing::warn!("the diagnostics could not be started: {error:#}");
-        }
-    }
-}
-
-/// What Slurm says of its nodes stands in for a health check where they have no agent.
-pub(super) async fn check_health_on_timer(service: Arc<Service>) {
-    loop {
-        service.next_round(Timestamp::now(), |settings| settings.health_check_seconds).await;
-        for check in [Builtin::Health, Builtin::Scheduler].into_iter().filter(|it| service.has_use_for(*it)) {
-            let turn = service.diagnostics.turn(check.as_str()).0.lock_owned().await;
-            service.take_turn(check.as_str(), &Scope::default(), turn).await;
-        }
-    }
 }

@@ -119,7 +119,7 @@ impl Service {
     }
 
     async fn compare_accounts(&self, field: &Field<'_>) -> anyhow::Result<Vec<Finding>> {
-        let names = self.store.some_accounts(ACCOUNTS_COMPARED).await?;
+        let names = self.store.newest_accounts(ACCOUNTS_COMPARED).await?;
         if names.is_empty() {
             return Ok(vec![finding("", (Verdict::Skipped, "Nobody has an OS account yet.".into()))]);
         }

@@ -66,11 +66,7 @@ impl From<Fault> for Error {
 impl Service {
     pub fn files<'a>(&'a self, caller: &'a Caller, cluster: Option<&str>) -> Result<Files<'a>> {
         caller.permit(Action::ReadFiles)?;
-        let name = &caller.person.name;
-        let account = caller.person.account.as_deref().ok_or_else(|| {
-            let fix = format!("nodehouse user set {name} --account NAME");
-            Error::Conflict(format!("{name} has no OS account, and so no files. An administrator can give one: {fix}"))
-        })?;
+        let account = caller.account(", and so no files")?;
         Ok(Files {
             service: self,
             caller,
@@ -202,17 +198,15 @@ impl Files<'_> {
                 permit.audit(format!("Node {name} of {cluster}: {message}, as {}", self.account))
             }
         };
-        Ok(self.service.store.write().await?.commit_with(record).await?)
+        self.service.audit(record).await
     }
 
     async fn ask<T: DeserializeOwned>(&self, ask: Ask) -> Result<T> {
         self.open(ask).await.map(|(answer, _)| answer)
     }
 
-    /// Always the first that is connected, so that a person finds their operations again.
     async fn login_node(&self) -> Result<Node> {
-        let Service { store, hub, .. } = self.service;
-        let node = store.login_nodes(self.cluster).await?.into_iter().find(|node| hub.is_connected(node.key));
+        let node = self.service.connected_login_node(self.cluster).await?;
         node.ok_or_else(|| {
             Error::Unavailable(format!(
                 "Files are reached through a login node, and {} has none connected.",
@@ -226,9 +220,8 @@ impl Files<'_> {
             Some(node) => (node.clone(), Vec::new()),
             None => (self.login_node().await?, self.service.current_settings().file_roots),
         };
-        let (hub, request) = (&self.service.hub, Request::Files(FileRequest { roots, ask }));
-        let silent = |error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
-        let (answer, stream) = hub.ask_worker(node.key, self.account, &request).await.map_err(silent)?;
+        let request = Request::Files(FileRequest { roots, ask });
+        let (answer, stream) = self.service.ask_worker(&node, self.account, &request).await?;
         Ok((answer?, stream))
     }
 }

@@ -2,7 +2,7 @@
 //! so a head that has restarted carries on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -15,10 +15,11 @@ use crate::model::JobKey;
 use crate::model::command::{JobCommand, JobPart};
 use crate::model::job::{Job, JobState};
 use crate::model::launch::LaunchState;
-use crate::model::person::{AuditRecord, Door};
+use crate::model::person::Door;
 use crate::model::units;
 use crate::service::output::OutputQuery;
-use crate::service::{Action, Caller, Error, Result, Service, Topic};
+use crate::service::permit::head_record;
+use crate::service::{Action, Caller, Error, Result, Service, Topic, locked};
 use crate::store::launches::StoredLaunch;
 
 /// Loading a module or an image may take minutes.
@@ -45,10 +46,6 @@ pub(super) struct Progress {
     pub route: watch::Sender<Option<Arc<Route>>>,
     /// Why there is no route, if that is worth telling.
     pub trouble: watch::Sender<String>,
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 impl Service {
@@ -208,14 +205,8 @@ impl Follower {
     }
 
     async fn cancel(&self, job: &Job, reason: &str) -> Result<()> {
-        let audit = AuditRecord {
-            at: Timestamp::now(),
-            actor: "(head)".into(),
-            door: Door::Head,
-            origin: String::new(),
-            action: Action::StopApp.to_string(),
-            message: format!("Job {} of {}, launch {} of {}: {reason}", job.id, job.cluster, self.id, job.owner),
-        };
+        let message = format!("Job {} of {}, launch {} of {}: {reason}", job.id, job.cluster, self.id, job.owner);
+        let audit = head_record(Action::StopApp, message);
         let (command, part) = (JobCommand::Cancel, JobPart::default());
         let order = JobOrder { job: job.clone(), command, part, manner: Default::default(), by_operator: false, audit };
         Ok(self.service.cluster(&job.cluster)?.backend.command_job(order).await?)

@@ -182,7 +182,7 @@ impl Service {
     }
 
     async fn any_login_node(&self, cluster: &str) -> Result<Node> {
-        let node = self.store.login_nodes(cluster).await?.into_iter().find(|node| self.hub.is_connected(node.key));
+        let node = self.connected_login_node(cluster).await?;
         node.ok_or_else(|| Error::Unavailable(format!("No login node of {cluster} is connected.")))
     }
 

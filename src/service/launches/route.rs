@@ -224,8 +224,7 @@ impl Service {
         node: &Node,
         request: &Request,
     ) -> Result<(T, Stream)> {
-        let silent = |error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
-        let (answer, stream) = self.hub.ask_worker(node.key, account, request).await.map_err(silent)?;
+        let (answer, stream) = self.ask_worker(node, account, request).await?;
         Ok((answer.map_err(|fault| Error::Conflict(shorten(&fault.message, 1000)))?, stream))
     }
 }

@@ -14,13 +14,12 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 
 use super::Route;
-use super::follow::locked;
 use crate::link::secret;
 use crate::model::PersonKey;
 use crate::model::launch::LaunchState;
 use crate::model::person::Door;
 use crate::service::sign_in::Activity;
-use crate::service::{Action, Caller, Error, Result, Service};
+use crate::service::{Action, Caller, Error, Result, Service, locked};
 
 const TICKET_SECONDS: i64 = 60;
 /// For a sign-in that runs out. One that is ended is noticed at once.

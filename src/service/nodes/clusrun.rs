@@ -1,7 +1,7 @@
 //! One command on many nodes, outside any job. Its output is kept in memory, and the audit trail has the rest.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -17,7 +17,8 @@ use crate::model::node::{Node, NodeState};
 use crate::model::node_template::ROOT;
 use crate::model::person::AuditRecord;
 use crate::model::{Invalid, Page, Paging, hostlist, shorten, units, words};
-use crate::service::{Action, Caller, Error, Result, Service};
+use crate::service::paging::page_of;
+use crate::service::{Action, Caller, Error, Result, Service, locked};
 
 const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_TIME_LIMIT_SECONDS: u64 = 24 * 3600;
@@ -225,9 +226,9 @@ impl Service {
         // In a task, so that a caller who goes away leaves no run half begun.
         let beginning = tokio::spawn(async move {
             service.node_runs.add(run.clone())?;
-            if let Err(error) = async { service.store.write().await?.commit_with(audit.clone()).await }.await {
+            if let Err(error) = service.audit(audit.clone()).await {
                 locked(&service.node_runs.0).retain(|other| !Arc::ptr_eq(other, &run));
-                return Err(Error::from(error));
+                return Err(error);
             }
             tokio::spawn(service.drive(run, nodes, script, audit));
             Ok(())
@@ -270,32 +271,27 @@ impl Service {
     /// Failures first, and then the commonest. The order is settled only once the run has ended.
     pub fn node_run_results(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<NodeRunResult>> {
         caller.permit(Action::RunOnNodes)?;
-        let (run, limit) = (self.node_runs.find(id)?, paging.checked_limit()? as usize);
-        let start = paging.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
-        let start = start
-            .map_err(|_| Invalid::new("cursor", "The cursor is not from this list; start again without one."))?
-            as usize;
+        let run = self.node_runs.find(id)?;
         let (_, nodes) = &*locked(&run.shared);
         let mut alike = HashMap::<&Progress, Vec<usize>>::new();
         nodes.iter().enumerate().for_each(|(index, (_, progress))| alike.entry(progress).or_default().push(index));
         let mut alike = Vec::from_iter(alike);
         alike.sort_by_key(|(it, members)| (std::cmp::Reverse((it.state, members.len())), members[0]));
-        let items = alike.iter().skip(start).take(limit).map(|(it, members)| NodeRunResult {
+        Ok(page_of(alike, paging)?.map(|(it, members)| NodeRunResult {
             nodes: hostlist::fold(members.iter().map(|index| nodes[*index].0.as_str())),
             count: members.len() as u32,
             state: it.state,
             exit_code: it.exit_code,
             problem: it.problem.clone(),
             output: String::from_utf8_lossy(&it.output).into(),
-        });
-        Ok(Page { items: items.collect(), next: (start + limit < alike.len()).then(|| (start + limit).to_string()) })
+        }))
     }
 
     pub async fn cancel_node_run(&self, caller: &Caller, id: &str) -> Result<NodeRun> {
         let (permit, run) = (caller.permit(Action::RunOnNodes)?, self.node_runs.find(id)?);
         if run.summary().ended_at.is_none() {
             run.stop.cancel();
-            self.store.write().await?.commit_with(permit.audit(format!("Command {id} is canceled"))).await?;
+            self.audit(permit.audit(format!("Command {id} is canceled"))).await?;
         }
         Ok(run.summary())
     }
@@ -308,8 +304,4 @@ pub(in crate::service) fn account_of(caller: &Caller, as_root: bool) -> Result<&
             "{name} has no OS account to act as. Ask for root, or: nodehouse user set {name} --account NAME"
         ))
     })
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -25,8 +25,8 @@ impl Service {
     /// With no cluster, those of all clusters.
     pub async fn node_group_details(&self, caller: &Caller, cluster: Option<&str>) -> Result<Vec<NodeGroup>> {
         caller.permit(Action::ViewCluster)?;
-        let (wanted, mut groups) = (self.cluster_name(cluster)?, Vec::new());
-        for cluster in self.clusters.iter().filter(|it| wanted.is_none_or(|wanted| wanted == it.name)) {
+        let mut groups = Vec::new();
+        for cluster in self.clusters_named(cluster)? {
             let privacy = cluster.privacy_from(caller);
             if !privacy.nodes && !privacy.partitions {
                 groups.extend(self.store.node_group_details(&cluster.name).await?);

@@ -1,7 +1,7 @@
 //! Seeing provisioning and reboots through. All that is known of one is on its node, so a new head carries on.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,7 +19,7 @@ use crate::model::node::{Node, NodeOperation, NodeState, OperationKind};
 use crate::model::node_template::NodeTemplate;
 use crate::model::person::{AuditRecord, Door};
 use crate::model::{NodeKey, label};
-use crate::service::{Action, Error, Result, Service, Topic};
+use crate::service::{Action, Error, Result, Service, Topic, locked};
 
 /// Others wait their turn.
 const AT_ONCE: usize = 256;
@@ -154,12 +154,11 @@ impl Work {
             let script = template_script(node, &template.provisioning_script, template.provisioning_time_limit_seconds);
             let script = Script { is_exclusive: true, max_output_bytes: MAX_LOG_BYTES, ..script };
             let printed = Mutex::new(Vec::new());
-            let printed = || printed.lock().unwrap_or_else(PoisonError::into_inner);
-            let print = |bytes: &[u8]| printed().extend_from_slice(bytes);
+            let print = |bytes: &[u8]| locked(&printed).extend_from_slice(bytes);
             let mut running = std::pin::pin!(service.stream_script(node, account, &script, &self.called_off, print));
             let end = loop {
                 let end = timeout(LOG_PERIOD, &mut running).await.ok();
-                let text = whole_lines(&mut printed(), end.is_some());
+                let text = whole_lines(&mut locked(&printed), end.is_some());
                 self.log(&text).await?;
                 if let Some(end) = end {
                     break end?;

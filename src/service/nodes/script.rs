@@ -13,6 +13,7 @@ use crate::link::worker::{Fault, Request};
 use crate::link::{Lane, frame};
 use crate::model::node::{Node, NodeState};
 use crate::model::node_template::NodeTemplate;
+use crate::service::workers::no_answer;
 use crate::service::{Error, Result, Service};
 
 /// Beyond a script's time limit: for the account's look-up, its login files and the way back.
@@ -61,7 +62,7 @@ impl Service {
         mut print: impl FnMut(&[u8]),
     ) -> Result<ScriptEnd> {
         check_reachable(node)?;
-        let broken = |error: io::Error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
+        let broken = |error: io::Error| no_answer(&node.name, error);
         // On the control lane, so that a command for every node does not make each of them dial a second time.
         let opened = self.hub.open(node.key, Lane::Control, &Purpose::Worker { account: account.into() }).await;
         let (mut input, mut output) = tokio::io::split(opened.map_err(broken)?);

@@ -112,14 +112,13 @@ impl Service {
         let account = account
             .ok_or_else(|| Error::Conflict("You have no OS account, so there is nothing to log in to.".into()))?;
         let cluster = &self.cluster(cluster)?.name;
-        let node = self.store.login_nodes(cluster).await?.into_iter().find(|node| self.hub.is_connected(node.key));
+        let node = self.connected_login_node(cluster).await?;
         let none = || Error::Unavailable(format!("Keys are kept on a login node, and {cluster} has none connected."));
         self.ask_in_home(&node.ok_or_else(none)?, account, request).await
     }
 
     async fn ask_in_home(&self, node: &Node, account: &str, request: HomeRequest) -> Result<Vec<SshKey>> {
-        let silent = |error| Error::Unavailable(format!("{} did not answer: {error}.", node.name));
-        Ok(self.hub.ask_worker(node.key, account, &Request::Home(request)).await.map_err(silent)?.0?)
+        Ok(self.ask_worker(node, account, &Request::Home(request)).await?.0?)
     }
 }
 

@@ -201,11 +201,6 @@ impl Service {
         self.former_passwords.forget(person.key);
         Ok(())
     }
-
-    /// For a change that was made outside the store.
-    async fn audit(&self, record: AuditRecord) -> Result<()> {
-        Ok(self.store.write().await?.commit_with(record).await?)
-    }
 }
 
 impl PersonChange {

@@ -9,7 +9,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::known::standing;
 use crate::identity::directory::Found;
 use crate::model::person::{ObstacleKind, Source, Standing};
-use crate::model::{Invalid, MAX_PAGE_ITEMS, Paging, check_label, words};
+use crate::model::{MAX_PAGE_ITEMS, Page, Paging, check_label, words};
+use crate::service::paging::page_of;
 use crate::service::throttle::Subject;
 use crate::service::{Action, Caller, Result, Service};
 
@@ -55,13 +56,8 @@ pub struct Matches<T> {
 impl<T> Matches<T> {
     /// Directories cannot be asked to go on after a name, so each page is cut from the whole answer.
     pub(super) fn page(Found { items, is_partial }: Found<T>, paging: &Paging) -> Result<Self> {
-        let limit = paging.checked_limit()? as usize;
-        let start = paging.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
-        let start =
-            start.map_err(|_| Invalid::new("cursor", "The cursor is not from this list; start again without one."))?;
-        let end = start as usize + limit;
-        let next = (end < items.len()).then(|| end.to_string());
-        Ok(Self { items: items.into_iter().skip(start as usize).take(limit).collect(), next, is_partial })
+        let Page { items, next } = page_of(items, paging)?;
+        Ok(Self { items, next, is_partial })
     }
 }
 

@@ -23,7 +23,8 @@ use crate::model::{label, shorten};
 use crate::pools::ledger::{Call, Ledger, NodeOrder, Request, Sight};
 use crate::pools::{Invitation, Listing};
 use crate::scheduler::{Build, Prospect, Stage};
-use crate::service::diagnostics::{AUTOMATIC, the_head};
+use crate::service::diagnostics::AUTOMATIC;
+use crate::service::permit::the_head;
 use crate::service::{Action, Service};
 
 const PERIOD: Duration = Duration::from_secs(1);

@@ -12,8 +12,9 @@ use super::{NODE_PATIENCE, describe};
 use crate::link::shell::ShellRequest;
 use crate::model::PersonKey;
 use crate::model::node::{Node, NodeRole};
-use crate::model::person::{AuditRecord, Door, Person, Role};
+use crate::model::person::{AuditRecord, Person, Role};
 use crate::model::shell::Shell;
+use crate::service::permit::head_record;
 use crate::service::{Action, Caller, Error, Result, Service};
 
 const REVIEW_PERIOD: Duration = Duration::from_secs(15);
@@ -50,15 +51,7 @@ impl Service {
 
     /// `why` completes a sentence.
     pub(super) async fn end_shell(&self, shell: &Shell, why: &str) -> Result<()> {
-        let record = AuditRecord {
-            at: Timestamp::now(),
-            actor: "(head)".into(),
-            door: Door::Head,
-            origin: String::new(),
-            action: Action::CloseShell.to_string(),
-            message: format!("Closed {}: {why}", describe(shell)),
-        };
-        self.record_end(shell, record).await
+        self.record_end(shell, head_record(Action::CloseShell, format!("Closed {}: {why}", describe(shell)))).await
     }
 
     async fn record_end(&self, shell: &Shell, record: AuditRecord) -> Result<()> {

@@ -11,12 +11,12 @@ use utoipa::ToSchema;
 
 pub use self::attachment::{Attachment, Parting};
 pub(super) use self::ending::watch;
+use super::workers::no_answer;
 use super::{Action, Caller, Error, Result, Service};
 use crate::link::shell::{Opening, ShellRequest};
 use crate::link::streams::{Purpose, Stream};
 use crate::link::worker::{Fault, FaultKind};
 use crate::link::{Lane, frame, secret};
-use crate::model::job::Job;
 use crate::model::node::{Node, NodeRole, NodeState};
 use crate::model::shell::{Shell, Size};
 use crate::model::{AllocationKey, Invalid, NodeKey, shorten};
@@ -76,13 +76,7 @@ impl Service {
     pub async fn open_shell(&self, caller: &Caller, new: NewShell) -> Result<Shell> {
         let permit = caller.permit(Action::OpenShell)?;
         let owner = &caller.person;
-        let account = owner.account.clone().ok_or_else(|| {
-            let fix = format!("nodehouse user set {} --account NAME", owner.name);
-            Error::Conflict(format!(
-                "{} has no OS account to run a shell as. An administrator can give one: {fix}",
-                owner.name
-            ))
-        })?;
+        let account = caller.account(" to run a shell as")?.to_owned();
         if new.folder.as_ref().is_some_and(|folder| folder.len() > MAX_FOLDER_BYTES || folder.contains('\0')) {
             let message = format!("A folder's path has at most {MAX_FOLDER_BYTES} bytes, and no NUL.");
             return Err(Invalid::new("folder", message).into());
@@ -137,15 +131,17 @@ impl Service {
     }
 
     async fn place_in_job(&self, caller: &Caller, cluster: &str, id: i64, named: Option<Node>) -> Result<Place> {
-        let is_own = |job: &Job| job.belongs_to(&caller.person) && Some(&job.account) == caller.person.account.as_ref();
         let job = match self.permitted_job(caller, Action::ViewJob, cluster, id).await {
-            Ok(job) if is_own(&job) => job,
+            Ok(job) if caller.runs(&job) => job,
             Ok(_) | Err(Error::Forbidden(_)) => {
                 return Err(Error::Forbidden(format!("Only the owner of job {id} can open a shell in it.")));
             }
             Err(error) => return Err(error),
         };
-        let folder = self.store.job_spec(job.key).await?.task(0).run(&id.to_string(), 1, 1).work_dir;
+        let spec = self.store.job_spec(job.key).await?;
+        // A job that is configuring may have no task yet.
+        let folder =
+            if spec.tasks.is_empty() { String::new() } else { spec.task(0).run(&id.to_string(), 1, 1).work_dir };
         let wanted = named.as_ref().map(|node| node.name.as_str());
         if let Some(entrance) = self.cluster(cluster)?.backend.entrance(&job, wanted).await? {
             return Ok(Place {
@@ -199,8 +195,7 @@ impl Service {
     async fn ask_about<T: DeserializeOwned>(&self, shell: &Shell, request: ShellRequest) -> Result<(T, Stream)> {
         self.check_connected(shell)?;
         let asked = self.ask_node(shell.node_key, request).await;
-        let (answer, stream) =
-            asked.map_err(|error| Error::Unavailable(format!("{} did not answer: {error}.", shell.node)))?;
+        let (answer, stream) = asked.map_err(|error| no_answer(&shell.node, error))?;
         let answer = answer.map_err(|fault| match fault.kind {
             FaultKind::NotFound => Error::NotFound(fault.message),
             FaultKind::Denied => Error::Forbidden(fault.message),

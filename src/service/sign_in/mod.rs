@@ -218,7 +218,7 @@ impl Service {
             action,
             message: refusal.to_string(),
         };
-        Ok(self.store.write().await?.commit_with(record).await?)
+        self.audit(record).await
     }
 
     /// A database that cannot be written to should not also stop people from reading.

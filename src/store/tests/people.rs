@@ -105,7 +105,8 @@ async fn particulars_are_kept_and_searched_and_go_with_their_person(lab: Lab) ->
     let mut write = lab.write().await?;
     write.change_particulars(key, |it| *it = stated.clone()).await?;
     write.add_credential(Token, key, "", "token", Some(at(0))).await?;
-    write.remove_expired_steps().await?;
+    write.add_favourite(key, "main", "/data").await?;
+    write.remove_expired_one_offs().await?;
     write.commit().await?;
     assert!(lab.people_with_particulars("юзер first@", &Paging::default()).await?.items[0].1 == stated);
     assert_eq!(lab.person_with_subject("subject").await?.unwrap().key, key);
@@ -116,6 +117,7 @@ async fn particulars_are_kept_and_searched_and_go_with_their_person(lab: Lab) ->
     write.commit().await?;
     assert!(lab.people(None, &Paging::default()).await?.items.is_empty());
     assert!(lab.person_with_subject("subject").await?.is_none() && lab.credential(Token, "token").await?.is_none());
+    assert!(lab.favourites(key, "main").await?.is_empty());
     assert_ne!(lab.user("user1").await?.key, key);
     Ok(())
 }
