@@ -49,7 +49,8 @@ pub struct Manifest {
 impl Manifest {
     pub fn read(folder: &str, text: &str) -> Result<Self, Mistake> {
         let mistake = |line, why: &str| Mistake::new(&format!("{folder}/{MANIFEST_FILE}"), line, format!("{why}."));
-        let mut parser = yaml_rust2::parser::Parser::new_from_str(text);
+        let text = unix_text(text);
+        let mut parser = yaml_rust2::parser::Parser::new_from_str(&text);
         // Each alias is copied, so a few lines of them could fill the memory.
         while let Ok((event, at)) = parser.next_token() {
             match event {
@@ -60,8 +61,7 @@ impl Manifest {
                 _ => {}
             }
         }
-        let documents =
-            YamlLoader::load_from_str(&unix_text(text)).map_err(|it| mistake(Some(it.marker().line()), it.info()))?;
+        let documents = YamlLoader::load_from_str(&text).map_err(|it| mistake(Some(it.marker().line()), it.info()))?;
         match documents.into_iter().next() {
             Some(yaml @ Yaml::Hash(_)) => Ok(Self { folder: folder.into(), yaml }),
             _ => Err(mistake(None, "It should hold names with values, such as name: and script:")),
@@ -118,7 +118,7 @@ mod tests {
             let template = manifest.template("true".into()).unwrap();
             assert_eq!([template.name, template.notes, template.cluster], ["2024", "Run it.", "east"]);
         }
-        for text in ["name: a\n  b: [", "a: &a [1]\nb: *a"] {
+        for text in ["name: a\n  b: [", "a: &a [1]\nb: *a", "\u{feff}# note\nb: [&a 1, *a]"] {
             assert_eq!(Manifest::read("/t/a", text).err().unwrap().line, Some(2));
         }
     }

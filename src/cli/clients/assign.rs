@@ -36,8 +36,7 @@ fn set(place: &mut Value, path: &str, text: &str) -> Result<()> {
         let item = name.parse().ok().and_then(|index: usize| items.get_mut(index));
         return set(item.context("there is no such item; they count from 0")?, rest, text);
     }
-    anyhow::ensure!(place.is_object() || place.is_null(), "there is no such field");
-    let inner = &mut place[name];
+    let inner = field_of(place, name)?;
     match rest {
         None => {
             let value = typed(name, inner, text);
@@ -48,16 +47,22 @@ fn set(place: &mut Value, path: &str, text: &str) -> Result<()> {
         Some(rest) if name == "fields" => {
             let (field, part) = rest.rsplit_once('.').context("write it like fields.cores.max")?;
             let value = Field::named(field).map_or(Ok(text.into()), |it| it.read(part, text));
-            put(&mut inner[field], part, text, value.map_err(anyhow::Error::msg))
+            put(field_of(inner, field)?, part, text, value.map_err(anyhow::Error::msg))
         }
         Some(rest) => set(inner, rest, text),
     }
 }
 
+/// One that is missing is added. An earlier change may have put anything in the object's place.
+fn field_of<'a>(object: &'a mut Value, name: &str) -> Result<&'a mut Value> {
+    anyhow::ensure!(object.is_object() || object.is_null(), "there is no such field");
+    Ok(&mut object[name])
+}
+
 fn put(object: &mut Value, key: &str, text: &str, value: Result<Value>) -> Result<()> {
     match text.is_empty() {
         true => _ = object.as_object_mut().map(|fields| fields.remove(key)),
-        false => object[key] = value?,
+        false => *field_of(object, key)? = value?,
     }
     Ok(())
 }
@@ -122,5 +127,6 @@ mod tests {
         for change in ["colour=red", "name.x=1", "tasks.1.name=a", "tasks.x=1", "cores=many", "fields.x=1", "=1"] {
             assert!(job(&[change]).is_err(), "{change}");
         }
+        assert!(job(&["env=a", "env.B=1"]).is_err() && job(&["fields=a", "fields.cores.max=1"]).is_err());
     }
 }

@@ -79,7 +79,9 @@ pub fn of_job(given: &Arguments) -> Result<Properties> {
         }
     }
     let moment = |text: &str| match text.parse::<u32>() {
-        Ok(minutes) => Ok(Timestamp::now() + Duration::from_secs(60 * u64::from(minutes))),
+        Ok(minutes) => Timestamp::now()
+            .checked_add(Duration::from_secs(60 * u64::from(minutes)))
+            .map_err(|_| format!("{minutes} minutes is too long")),
         Err(_) => values::date(text, TimeZone::system()),
     };
     given.parsed("holduntil", moment)?.into_iter().for_each(|until| all.set("HoldUntil", until));
@@ -114,5 +116,18 @@ pub fn progress(given: &Arguments) -> Properties {
 pub fn assign(pairs: &mut BTreeMap<String, String>, given: Properties) {
     for (name, value) in given.0 {
         _ = if value.is_empty() { pairs.remove(&name) } else { pairs.insert(name, value) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::arguments::Verb;
+    use super::*;
+
+    #[test]
+    fn a_hold_beyond_the_calendar_is_refused() {
+        let new = Verb { name: "new", operands: &[], options: &[JOB_OPTIONS] };
+        let given = new.read(&[format!("/holduntil:{}", u32::MAX)]).unwrap().unwrap();
+        assert!(of_job(&given).unwrap_err().to_string().contains("too long"));
     }
 }
