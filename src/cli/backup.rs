@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::head::LinkOptions;
+use super::head::Place;
 use crate::config::head::HeadConfig;
 use crate::model::units;
 use crate::store::backup::{self, Summary};
@@ -19,7 +19,7 @@ pub struct Options {
     /// The backup; - for standard output or input
     file: PathBuf,
     #[command(flatten)]
-    place: LinkOptions,
+    place: Place,
 }
 
 pub async fn backup(Options { file, place }: Options) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustix::fs::Access;
 
 use super::clients::harmless;
-use super::head::LinkOptions;
+use super::head::Place;
 use crate::config::agent::AgentConfig;
 use crate::config::head::HeadConfig;
 use crate::model::units;
@@ -16,7 +16,7 @@ pub enum Command {
     /// Read the head's settings, and try the files and the database that they name; run it as the head's account
     Check {
         #[command(flatten)]
-        place: LinkOptions,
+        place: Place,
         /// Check this file of an agent's instead
         #[arg(long, value_name = "FILE", conflicts_with_all = ["config", "data"])]
         agent: Option<PathBuf>,

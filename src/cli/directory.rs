@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::clients::{harmless, read_password};
-use super::head::LinkOptions;
+use super::head::Place;
 use crate::identity::directory::Directory;
 
 #[derive(clap::Subcommand)]
@@ -19,7 +19,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        place: LinkOptions,
+        place: Place,
     },
 }
 

@@ -26,8 +26,9 @@ const MAX_THREADS: usize = 8;
 /// For a head that was just killed to let go of its ports.
 const PORT_PATIENCE: Duration = Duration::from_secs(2);
 
+// Where the head's settings and data are.
 #[derive(clap::Args)]
-pub struct LinkOptions {
+pub struct Place {
     /// Settings file [default: /etc/nodehouse/head.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -39,13 +40,13 @@ pub struct LinkOptions {
 #[derive(clap::Args)]
 pub struct ServeOptions {
     #[command(flatten)]
-    place: LinkOptions,
+    place: Place,
     /// Where browsers connect, in place of the setting web.listen
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Option<SocketAddr>,
 }
 
-impl LinkOptions {
+impl Place {
     pub fn file(&self) -> Option<&Path> {
         // The machine's own settings are not those of an `up`.
         let is_of_up = self.data.as_ref().is_some_and(|data| Folder::at(data).is_ok_and(|it| it.access().is_some()));
@@ -124,7 +125,7 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     Ok(())
 }
 
-pub async fn admin_link(options: LinkOptions) -> Result<()> {
+pub async fn admin_link(options: Place) -> Result<()> {
     let config = options.settings_of_a_store()?;
     let secret = service::admin_link(&config).await?;
     let WebConfig { public_url, listen, tls_cert_file, .. } = config.web;
@@ -134,7 +135,7 @@ pub async fn admin_link(options: LinkOptions) -> Result<()> {
     Ok(())
 }
 
-pub async fn admin_token(options: LinkOptions) -> Result<()> {
+pub async fn admin_token(options: Place) -> Result<()> {
     println!("{}", service::admin_token(&options.settings_of_a_store()?).await?);
     Ok(())
 }

@@ -31,9 +31,9 @@ enum Command {
     /// Run a node's agent
     Agent(agent::Options),
     /// Print a link that signs the administrator in once; run it on the head
-    AdminLink(head::LinkOptions),
+    AdminLink(head::Place),
     /// Print an API token of the administrator that is good for an hour; run it on the head
-    AdminToken(head::LinkOptions),
+    AdminToken(head::Place),
     /// Write all that the head has stored to one file, also while it runs; run it on the head
     Backup(backup::Options),
     /// Fill a new data folder or database from a backup; run it on the head

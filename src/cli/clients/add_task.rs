@@ -7,9 +7,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::assign::assigned;
+use super::input::read_text;
 use super::job_file::task_in_file;
 use super::screen::read;
-use super::submit::{command_line, parse_sweep, read_text, warn};
+use super::submit::{command_line, parse_sweep, warn};
 use super::wishes::parse_units;
 use super::{Session, assignment};
 use crate::model::job::Job;

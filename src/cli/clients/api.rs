@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Certificate, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url, header};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::agent::{self, ShortPath};
@@ -150,6 +151,15 @@ impl Api {
                 return Ok(whole);
             }
         }
+    }
+
+    /// All items of a list, for a command that works with them and does not just show them.
+    pub async fn all<T: DeserializeOwned>(&self, path: &[impl AsRef<str>], filter: &impl Serialize) -> Result<Vec<T>> {
+        self.list(path, filter, None).await?.items.into_iter().map(super::screen::read).collect()
+    }
+
+    pub async fn text(&self, request: RequestBuilder) -> Result<String> {
+        self.send(request).await?.text().await.map_err(|error| self.explain(error))
     }
 
     pub async fn json(&self, request: RequestBuilder) -> Result<Value> {

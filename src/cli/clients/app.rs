@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::screen::{Row, harmless, read};
-use super::submit::read_text;
+use super::input::read_text;
+use super::screen::{Row, read, warn};
 use super::{Session, app_check, assignment};
 use crate::formats::app::{DEFINITION_FILE, SCRIPT_FILE};
 use crate::model::Page;
@@ -148,14 +148,13 @@ pub(super) fn read_files(folder: &Path) -> Result<AppFiles> {
 }
 
 pub(super) fn with_problems_told(list: Value) -> Result<Page<Value>> {
-    let problems = list["problems"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    problems.for_each(|problem| eprintln!("nodehouse: warning: {}", harmless(problem)));
+    list["problems"].as_array().into_iter().flatten().filter_map(Value::as_str).for_each(warn);
     read(list)
 }
 
 pub(super) fn tell_submitted(session: &Session, accepted: Value) -> Result<()> {
     session.screen.say(accepted, |Accepted { job, warnings }| {
-        warnings.iter().for_each(|warning| eprintln!("nodehouse: warning: {}", harmless(warning)));
+        warnings.iter().for_each(|warning| warn(warning));
         format!("Submitted job {}.", job.id)
     })
 }

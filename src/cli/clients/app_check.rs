@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::app::read_files;
+use super::input::read_text;
 use super::personal_template::read_composed;
 use super::screen::Screen;
-use super::submit::read_text;
 use crate::config::apps::OnDemandConfig;
 use crate::config::head::HeadConfig;
 use crate::formats::app::{DEFINITION_FILE, Definition, SCRIPT_FILE};
@@ -141,8 +141,12 @@ impl Report {
             Ok(())
         });
         _ = std::fs::remove_dir_all(scratch);
-        let mut seen = Vec::new();
-        self.warnings.retain(|it| !seen.contains(it) && (seen.push(it.clone()), true).1);
+        // Sub-apps share files, and so their warnings.
+        for warning in std::mem::take(&mut self.warnings) {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
         tried
     }
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
+use super::input::{as_text, read_bytes};
 use super::screen::Screen;
-use super::submit::{as_text, read_bytes};
 use crate::formats::hpc_pack::{JobFile, is_xml, job, values};
 use crate::formats::sbatch::{Ask, Script};
 use crate::model::spec::JobSpec;

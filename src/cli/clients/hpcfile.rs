@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::node::Targets;
-use super::screen::{Row, print, read, text, time};
+use super::screen::{Row, print, text, time};
 use super::{Session, harmless};
 use crate::model::files::{FileEntry, FileKind, folder_of, join, name_of, shown};
-use crate::model::{Page, os_text, units};
+use crate::model::{os_text, units};
 use crate::service::nodes::NodeSelection;
 
 const NODES_AT_ONCE: usize = 32;
@@ -123,7 +123,7 @@ impl On {
         let (mut items, mut failed) = (Vec::new(), 0);
         for (name, outcome) in names.iter().zip(outcomes.collect::<Vec<_>>().await) {
             match outcome {
-                Ok(rows) => items.extend(rows.iter().map(|row| json!(row))),
+                Ok(rows) => items.extend(rows),
                 Err(error) if names.len() == 1 => return Err(error),
                 Err(error) => {
                     eprintln!("nodehouse: {name}: {}", harmless(&format!("{error:#}")));
@@ -132,7 +132,7 @@ impl On {
             }
         }
         if has_table && failed < names.len() {
-            session.screen.table::<T>(Page { items, next: None })?;
+            session.screen.rows(&items)?;
         }
         ensure!(failed == 0, "that failed for {failed} of {}", names.len());
         Ok(())
@@ -226,9 +226,8 @@ impl Remote<'_> {
         let (folder, pattern) = if has_wildcard(path) { (parent(path), name_of(path)) } else { (path, "") };
         let hidden = pattern.is_empty() || pattern.starts_with('.');
         let filter = json!({"path": folder, "q": pattern, "hidden": hidden, "root": self.root});
-        let listed =
-            self.session.api.list(&self.session.in_cluster(&["nodes", self.node, "files"]), &filter, None).await?;
-        let mut entries: Vec<FileEntry> = listed.items.into_iter().map(read).collect::<Result<_>>()?;
+        let route = self.session.in_cluster(&["nodes", self.node, "files"]);
+        let mut entries: Vec<FileEntry> = self.session.api.all(&route, &filter).await?;
         // A node can say anything, and these names become local paths.
         entries.retain(|it| !it.name.contains('/') && !matches!(it.name.as_str(), "" | "." | ".."));
         // The node's search takes no notice of case, but a deletion must.

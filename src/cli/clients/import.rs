@@ -7,7 +7,6 @@ use reqwest::Method;
 
 use super::Session;
 use super::screen::{Row, joined, read, text};
-use crate::model::Page;
 use crate::service::people::adding::Added;
 use crate::service::people::import::{ImportOptions, ImportPreview, ImportRow, RowVerdict};
 
@@ -43,8 +42,7 @@ pub async fn run(Options { file, apply, encoding, groups, local, ssh_key }: Opti
     }
     let refused = rows.iter().filter(|row| row.verdict == RowVerdict::Refused).count();
     if !apply || refused > 0 {
-        screen
-            .table::<ImportRow>(Page { items: rows.iter().map(|row| serde_json::json!(row)).collect(), next: None })?;
+        screen.rows(&rows)?;
         ensure!(
             refused == 0,
             "{refused} of {} rows are refused, and nobody was added; mend or remove them",

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::persistently;
 use super::output::{self, Pace};
-use super::screen::{Row, harmless, read, text, time};
+use super::screen::{Row, harmless, print_json, read, text, time};
 use super::{EVERYTHING, Session, check, submit};
 use crate::model::batch::name_for_id;
 use crate::model::command::{JobChange, JobCommand, JobPart, Signal};
@@ -198,7 +198,7 @@ impl Command {
             Self::Check { file } => check::run(&file, screen),
             Self::List { mut filter, mine, limit } => {
                 if mine {
-                    filter.owner = api.get(&["me"]).await?["name"].as_str().map(String::from);
+                    filter.owner = Some(session.my_name().await?);
                 }
                 session.warn_if_outdated().await;
                 screen.table::<Job>(api.list(&session.in_cluster(&["jobs"]), &filter, Some(limit)).await?)
@@ -245,7 +245,7 @@ impl Command {
                 let change = JobChange { progress: Some(percent), progress_message: message, ..JobChange::default() };
                 let answer = api.patch(&session.in_job(job, &[]), &change).await?;
                 // It adds nothing to the job's output.
-                if screen.json { screen.say(answer, |_: Value| String::new()) } else { Ok(()) }
+                if screen.json { print_json(&answer) } else { Ok(()) }
             }
             Self::Finish { ids } => {
                 let send = async |id: &i64| api.post(&session.in_job(*id, &["finish"]), &json!({})).await;

@@ -7,8 +7,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Session;
-use super::screen::{print, read, warn};
-use super::submit::{self, read_bytes};
+use super::input::read_bytes;
+use super::screen::{print, print_json, read, warn};
+use super::submit;
 use crate::formats::hpc_pack::{JobFile, read_task};
 use crate::model::cluster::Cluster;
 use crate::model::spec::{JobSpec, TaskSpec};
@@ -37,9 +38,8 @@ impl Session {
     }
 
     pub(super) async fn export(&self, path: &[String], task: Option<u32>) -> Result<()> {
-        let response = self.api.send(self.api.request(Method::GET, path).query(&[("task", task)])).await?;
-        let xml = response.text().await.map_err(|error| self.api.explain(error))?;
-        print(if self.screen.json { format!("{:#}\n", json!({"xml": xml})) } else { xml })
+        let xml = self.api.text(self.api.request(Method::GET, path).query(&[("task", task)])).await?;
+        if self.screen.json { print_json(&json!({"xml": xml})) } else { print(xml) }
     }
 
     pub(super) async fn import_template(&self, file: &Path) -> Result<()> {

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::api::persistently;
-use super::screen::{print, read, time};
+use super::screen::{print, print_json, read, time};
 use super::{Session, harmless};
 use crate::model::log::{LogEntry, LogFilter, LogSource, Severity};
 use crate::model::units;
@@ -63,13 +62,13 @@ fn past(text: &str) -> Result<Timestamp, String> {
 }
 
 impl Options {
-    pub(super) async fn run(self, Session { api, screen, .. }: &Session) -> Result<()> {
+    pub(super) async fn run(self, Session { api, .. }: &Session) -> Result<()> {
         let Self { words, from, to, severity, source, cluster, node, job, user, limit, follow, json } = self;
         let q = Some(words.iter().map(|word| format!("\"{}\"", word.replace('"', "\" \""))).collect());
         let mut filter = LogFilter { q, from, to, severity, source, cluster, node, job, user };
         let mut page = api.list(&["logs"], &filter, Some(limit)).await?;
         if json && !follow {
-            return screen.say(serde_json::to_value(page)?, |_: Value| String::new());
+            return print_json(&serde_json::to_value(page)?);
         }
         let (mut printed, mut oldest) = (HashSet::new(), None);
         loop {

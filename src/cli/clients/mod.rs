@@ -14,6 +14,7 @@ mod help_desk;
 pub mod hpc_pack;
 mod hpcfile;
 mod import;
+mod input;
 mod job;
 mod job_file;
 mod launch;
@@ -132,11 +133,15 @@ impl Session {
         ["clusters", &self.cluster].iter().chain(rest).map(|part| part.to_string()).collect()
     }
 
+    async fn my_name(&self) -> Result<String> {
+        screen::read(self.api.get(&["me"]).await?["name"].take())
+    }
+
     /// A failure is left for the request that follows to report.
     async fn warn_if_outdated(&self) {
         let cluster = self.api.get(&self.in_cluster(&[])).await.and_then(screen::read::<Cluster>);
         if let Some(outage) = cluster.ok().and_then(|cluster| cluster.outage()) {
-            eprintln!("nodehouse: warning: {}", harmless(&outage));
+            screen::warn(&outage);
         }
     }
 

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::app::{tell_submitted, with_problems_told};
-use super::screen::{Row, print, read};
-use super::submit::read_text;
+use super::input::read_text;
+use super::screen::{Row, print, print_json, read};
 use crate::formats::personal_template::{self as file, MANIFEST_FILE, Manifest};
 use crate::model::app::Mistake;
 use crate::model::personal_template::PersonalTemplate;
@@ -73,7 +73,7 @@ impl Command {
                 tell_submitted(session, api.post(&["clusters", &cluster, "jobs"], &job).await?)
             }
             Self::Export { name } => match api.get(&["templates", &name]).await? {
-                template if screen.json => screen.say(template, |_: Value| String::new()),
+                template if screen.json => print_json(&template),
                 template => print(file::write(&read(template)?)),
             },
             Self::Import { path, naming } => {

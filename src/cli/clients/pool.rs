@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::api::persistently;
-use super::screen::{Row, print, read, text, time};
+use super::screen::{Row, print, print_json, read, text, time};
 use super::{EVERYTHING, Session, assign, assignment, harmless};
 use crate::model::pool::{Pool, PoolLogLine, PoolNodeState, PoolOperation, PoolOutcome};
 use crate::model::{Page, hostlist, units};
@@ -136,7 +136,7 @@ impl Command {
             Self::CloudInit { pool, renew } => {
                 let request =
                     api.request(if renew { Method::POST } else { Method::GET }, &["pools", &pool, "cloud-init"]);
-                let text = api.send(request).await?.text().await?;
+                let text = api.text(request).await?;
                 return screen.say(json!({"text": text}), |_: Value| text.clone());
             }
             Self::Resume(powered) => return powered.switch(session, true).await,
@@ -154,7 +154,7 @@ impl Command {
         if screen.json {
             answer = api.get(&["pools", &pool]).await?;
             answer["operation"] = json!(operation);
-            screen.say(answer, |_: Value| String::new())?;
+            print_json(&answer)?;
         }
         check(&operation)
     }

@@ -91,8 +91,7 @@ impl Command {
         let Session { api, screen, .. } = session;
         let ask = |path: &[&str]| api.request(Method::GET, path);
         let csv = async |request: reqwest::RequestBuilder| {
-            let response = api.send(request.query(&[("format", "csv")])).await?;
-            let table = response.text().await.map_err(|error| api.explain(error))?;
+            let table = api.text(request.query(&[("format", "csv")])).await?;
             print(harmless(table.trim_start_matches('\u{feff}')))
         };
         match self {

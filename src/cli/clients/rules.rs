@@ -1,11 +1,11 @@
 //! `nodehouse policy`, `user-limits`, `reservation`, `project` and `job-template`.
 
-use anyhow::{Result, ensure};
-use reqwest::Method;
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
+use super::api::Away;
 use super::assign::{changed, lines};
-use super::screen::{Row, harmless, read, time};
+use super::screen::{Row, read, time, warn};
 use super::{EVERYTHING, Session, assignment};
 use crate::model::cluster::{Cluster, Licenses};
 use crate::model::job::Job;
@@ -68,8 +68,7 @@ pub enum TemplateCommand {
 }
 
 async fn put(session: &Session, path: &[String], before: Value, changes: &[(String, String)]) -> Result<()> {
-    let request = session.api.request(Method::PUT, path).json(&changed(before, changes)?);
-    show(session, session.api.json(request).await?)
+    show(session, session.api.put(path, &changed(before, changes)?).await?)
 }
 
 fn show(session: &Session, answer: Value) -> Result<()> {
@@ -85,8 +84,7 @@ impl PolicyCommand {
             Self::Set { changes } => put(session, &path, policy, &changes).await,
             Self::Licenses => {
                 let cluster: Cluster = read(session.api.get(&session.in_cluster(&[])).await?)?;
-                let items = cluster.status.licenses.iter().map(|it| json!(it)).collect();
-                session.screen.table::<Licenses>(Page { items, next: None })
+                session.screen.rows(&cluster.status.licenses)
             }
         }
     }
@@ -104,7 +102,7 @@ impl RuleCommand {
         let Some(name) = saved else { return Ok(()) };
         let jobs: Page<Job> = read(session.api.get(&session.in_cluster(&["reservations", &name, "overlaps"])).await?)?;
         for Job { id, owner, .. } in jobs.items {
-            eprintln!("nodehouse: warning: job {id} of {} may still run on its nodes when it starts", harmless(&owner));
+            warn(&format!("job {id} of {owner} may still run on its nodes when it starts"));
         }
         Ok(())
     }
@@ -115,8 +113,12 @@ impl RuleCommand {
             Self::List => screen.table::<R>(api.list(&session.in_cluster(&[kind]), EVERYTHING, None).await?),
             Self::Show { name } => show(session, api.get(&path(&name)).await?),
             Self::Add(Changes { name, changes }) => {
-                ensure!(api.get(&path(&name)).await.is_err(), "{name} exists already; `set` changes it");
-                put(session, &path(&name), blank, &changes).await
+                match api.get(&path(&name)).await {
+                    Ok(_) => bail!("{name} exists already; `set` changes it"),
+                    // It may exist, and would then be overwritten.
+                    Err(error) if error.is::<Away>() => Err(error),
+                    Err(_) => put(session, &path(&name), blank, &changes).await,
+                }
             }
             Self::Set(Changes { name, changes }) => {
                 put(session, &path(&name), api.get(&path(&name)).await?, &changes).await

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use crate::model::{Page, shorten};
@@ -46,6 +46,11 @@ impl Screen {
             eprintln!("These are the first {}; --limit shows more.", rows.len() - 1);
         }
         Ok(())
+    }
+
+    /// A table of what the portal did not give as a page.
+    pub fn rows<T: Row + Serialize>(&self, rows: &[T]) -> Result<()> {
+        self.table::<T>(Page { items: rows.iter().map(|row| json!(row)).collect(), next: None })
     }
 
     /// One thing, as labels and values. Empty values are left out.
@@ -102,7 +107,7 @@ pub fn read<T: DeserializeOwned>(answer: Value) -> Result<T> {
     serde_json::from_value(answer).context("cannot read the portal's answer; is it newer than this program?")
 }
 
-fn print_json(answer: &impl Serialize) -> Result<()> {
+pub fn print_json(answer: &impl Serialize) -> Result<()> {
     print(serde_json::to_string_pretty(answer)? + "\n")
 }
 

@@ -1,16 +1,16 @@
 //! `nodehouse job submit`: from flags and files to a job.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use reqwest::Method;
 use serde_json::Value;
 
 use super::assign::assigned;
+use super::input::{as_text, read_bytes, read_text};
 use super::job_file::job_in_file;
-use super::screen::{self, Row, harmless, print, read, text, time};
+use super::screen::{self, Row, harmless, print, print_json, read, text, time};
 use super::wishes::Wishes;
 use super::{Session, assignment, job, output};
 use crate::formats::hpc_pack::is_xml;
@@ -23,7 +23,6 @@ use crate::model::spec::{Environment, JobSpec, TaskSpec};
 use crate::model::sweep::Sweep;
 use crate::model::{Page, os_text, units};
 use crate::service::jobs::{JobPreview, Preview};
-use crate::web::request::MAX_BODY_BYTES;
 
 /// A job reaches the portal through its node's agent, so it needs none of these secrets.
 const NOT_CARRIED: [&str; 4] = ["NODEHOUSE_URL", "NODEHOUSE_TOKEN", "NODEHOUSE_CA", "NODEHOUSE_JOIN"];
@@ -140,7 +139,7 @@ impl Options {
             let previews: Page<Value> = read(answer.clone())?;
             previews.items.iter().for_each(warn);
             if screen.json {
-                return screen.say(answer, |_: Value| String::new());
+                return print_json(&answer);
             }
             read::<JobPreview>(answer)?.forecast.into_iter().for_each(|it| eprintln!("{}", foretold(it)));
             let sent: Vec<_> = previews.items.iter().filter_map(|task| task["sent"].as_str()).collect();
@@ -166,7 +165,7 @@ impl Options {
         }
         let ended = job::wait(session, answer).await?;
         if screen.json {
-            screen.say(ended.clone(), |_: Value| String::new())?;
+            print_json(&ended)?;
         }
         job::outcome(&ended, shows_output && spec.stderr.is_empty())
     }
@@ -279,29 +278,6 @@ fn read_spec(file: &Path, bytes: Vec<u8>) -> Result<JobSpec> {
     let spec = serde_path_to_error::deserialize(&mut reader).map_err(|fault| anyhow!("{}: {fault}", file.display()))?;
     reader.end().with_context(|| file.display().to_string())?;
     Ok(spec)
-}
-
-pub(super) fn read_text(file: &Path) -> Result<String> {
-    as_text(file, read_bytes(file)?)
-}
-
-pub(super) fn read_bytes(file: &Path) -> Result<Vec<u8>> {
-    let (mut bytes, shown) = (Vec::new(), file.display());
-    let read = match file.as_os_str() == "-" {
-        true => std::io::stdin().take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes),
-        false => std::fs::File::open(file).and_then(|it| it.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)),
-    };
-    read.with_context(|| format!("cannot read {shown}"))?;
-    ensure!(bytes.len() <= MAX_BODY_BYTES, "{shown} is larger than {} MiB", MAX_BODY_BYTES >> 20);
-    ensure!(!bytes.is_empty(), "{shown} is empty");
-    Ok(bytes)
-}
-
-pub(super) fn as_text(file: &Path, bytes: Vec<u8>) -> Result<String> {
-    if bytes.contains(&0) {
-        bail!("{} is not plain text: it is a program, or was saved as UTF-16. Save it as UTF-8", file.display());
-    }
-    Ok(os_text::encode(<OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes)))
 }
 
 pub(super) fn parse_sweep(text: &str) -> Result<Sweep, &'static str> {

@@ -14,10 +14,10 @@ use super::arguments::{Arguments, Verb};
 use super::layout::{self, Record};
 use super::settings::{self, JOB_OPTIONS, TASK_OPTIONS};
 use crate::cli::clients::hpcfile::fits;
+use crate::cli::clients::input::read_bytes;
 use crate::cli::clients::job_file::{job_in_file, task_in_file};
 use crate::cli::clients::screen::{print, read, warn};
-use crate::cli::clients::submit::{self, read_bytes};
-use crate::cli::clients::{EVERYTHING, Session};
+use crate::cli::clients::{EVERYTHING, Session, submit};
 use crate::formats::hpc_pack::{JobFile, Properties, job, task, values};
 use crate::model::job::{Job, JobEvent};
 use crate::model::spec::{JobSpec, TaskSpec};
@@ -222,14 +222,9 @@ async fn view(session: &Session, id: i64, given: &Arguments) -> Result<()> {
         return layout::list(&[all.0]);
     }
     if given.flag("history")? {
-        let mut record = Vec::new();
-        for event in
-            session.api.list(&session.in_job(id, &["history"]), EVERYTHING, None).await?.items.into_iter().rev()
-        {
-            let JobEvent { at, message, .. } = read(event)?;
-            record.push((values::write_date(at, TimeZone::system()), message));
-        }
-        return layout::list(&[record]);
+        let events: Vec<JobEvent> = session.api.all(&session.in_job(id, &["history"]), EVERYTHING).await?;
+        let lines = events.into_iter().rev().map(|it| (values::write_date(it.at, TimeZone::system()), it.message));
+        return layout::list(&[Vec::from_iter(lines)]);
     }
     let counts = read::<Job>(session.api.get(&session.in_job(id, &[])).await?)?.subtasks;
     let (of, is_configuring) = (|name| all.text(name).to_owned(), all.text("State") == "Configuring");

@@ -125,10 +125,6 @@ impl Session {
         self.ask(self.hpc(Method::POST, &path).query(&manner).json(&given.get("message"))).await.map(drop)
     }
 
-    async fn my_name(&self) -> Result<String> {
-        read(self.api.get(&["me"]).await?["name"].take())
-    }
-
     async fn warn_of_other_user(&self, given: &Arguments) -> Result<()> {
         let Some(user) = given.get("user") else { return Ok(()) };
         let me = self.my_name().await?;

@@ -59,7 +59,7 @@ async fn named(session: &Session, name: &str) -> Result<Node> {
 }
 
 async fn all(session: &Session) -> Result<Vec<Node>> {
-    session.api.list(&session.in_cluster(&["nodes"]), EVERYTHING, None).await?.items.into_iter().map(read).collect()
+    session.api.all(&session.in_cluster(&["nodes"]), EVERYTHING).await
 }
 
 fn state(node: &Node) -> &'static str {

@@ -6,7 +6,7 @@ use reqwest::Method;
 
 use super::arguments::{Arguments, Verb};
 use super::layout::{self, Record};
-use crate::cli::clients::screen::{print, read};
+use crate::cli::clients::screen::print;
 use crate::cli::clients::{EVERYTHING, Session};
 use crate::formats::hpc_pack::{Properties, values};
 use crate::model::attempt::Attempt;
@@ -43,10 +43,8 @@ pub async fn run(session: &Session, verb: &str, given: &Arguments) -> Result<()>
         layout::list(&[all.0])
     } else if given.flag("history")? {
         let mut record = Vec::new();
-        for attempt in
-            session.api.list(&session.in_job(job, &["tasks", task, "attempts"]), EVERYTHING, None).await?.items
-        {
-            let Attempt { subtask: number, started_at, node, state, reason, .. } = read(attempt)?;
+        let attempts = session.api.all(&session.in_job(job, &["tasks", task, "attempts"]), EVERYTHING).await?;
+        for Attempt { subtask: number, started_at, node, state, reason, .. } in attempts {
             let line = (
                 values::write_date(started_at, TimeZone::system()),
                 format!("Run {number} on {node}: {state}. {reason}"),

@@ -4,11 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
-use serde_json::json;
 
 use crate::cli::clients::screen::{Row, joined, read};
 use crate::cli::clients::{Session, harmless};
-use crate::model::Page;
 use crate::service::nodes::{ExpectedNode, FirstStep, NodeImport, NodeImportOptions, NodeImportRow};
 use crate::service::people::import::RowVerdict;
 
@@ -36,7 +34,7 @@ pub(super) async fn run(Options { file, apply, template, encoding }: Options, se
     if !import.ignored.is_empty() {
         eprintln!("Left out: {}.", harmless(&import.ignored.join(", ")));
     }
-    screen.table::<NodeImportRow>(Page { items: import.rows.iter().map(|row| json!(row)).collect(), next: None })?;
+    screen.rows(&import.rows)?;
     let (refused, rows) = (import.count(RowVerdict::Refused), import.rows.len());
     ensure!(refused == 0, "{refused} of {rows} rows are refused, and nothing was imported; mend or remove them");
     match import.applied {

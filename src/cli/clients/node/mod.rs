@@ -205,7 +205,7 @@ impl Command {
             }
             Self::ProvisioningLog { name } => {
                 let request = api.request(Method::GET, &session.in_cluster(&["nodes", &name, "provisioning-log"]));
-                let log = api.send(request).await?.text().await.map_err(|error| api.explain(error))?;
+                let log = api.text(request).await?;
                 let words =
                     |_: Value| if log.is_empty() { format!("{name} has not been provisioned.") } else { log.clone() };
                 screen.say(json!({"log": log}), words)

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 
 use crate::cli::clients::Session;
-use crate::cli::clients::screen::read;
 use crate::model::hostlist::{self, HostList};
 use crate::model::node::{Health, Node, NodeState};
 use crate::service::nodes::NodeSelection;
@@ -87,21 +86,19 @@ impl NodeSelection {
             return Ok(vec![name.into()]);
         }
         let path = session.in_cluster(&["nodes"]);
-        let names = async |filter: &Self| -> Result<Vec<Node>> {
-            session.api.list(&path, filter, None).await?.items.into_iter().map(read).collect()
-        };
         let mut unknown = HostList::parse("nodes", self.nodes.as_deref().unwrap_or_default())?.names;
         let spared = HostList::parse("exclude", self.exclude.as_deref().unwrap_or_default())?.names;
         if !unknown.is_empty() {
-            let known = names(&Self { nodes: self.nodes.clone(), ..Self::default() }).await?;
+            let known: Vec<Node> =
+                session.api.all(&path, &Self { nodes: self.nodes.clone(), ..Self::default() }).await?;
             let known =
                 std::collections::HashSet::<_>::from_iter(known.iter().map(|it| it.name.to_lowercase()).chain(spared));
             unknown.retain(|name| !known.contains(name));
         }
         ensure!(unknown.is_empty(), "there is no node {}", hostlist::fold(unknown.iter().map(String::as_str)));
-        let found = names(self).await?.into_iter().filter(|node| node.state != NodeState::Unapproved);
-        let found = Vec::from_iter(found.map(|node| node.name));
+        let mut found: Vec<Node> = session.api.all(&path, self).await?;
+        found.retain(|node| node.state != NodeState::Unapproved);
         ensure!(!found.is_empty(), "no approved node matches");
-        Ok(found)
+        Ok(found.into_iter().map(|node| node.name).collect())
     }
 }

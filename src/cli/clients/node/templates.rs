@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::workstation::{self, WorkstationChange};
@@ -68,7 +67,7 @@ impl TemplateCommand {
             Self::Set(change) => {
                 let old = all().await?.items.into_iter().find(|it| it["name"] == change.name.to_lowercase());
                 let new = change.applied_to(old.map(read).transpose()?.unwrap_or_default())?;
-                let saved = api.json(api.request(Method::PUT, &["node-templates", &new.name]).json(&new)).await?;
+                let saved = api.put(&["node-templates", &new.name], &new).await?;
                 screen.say(saved, |it: NodeTemplate| format!("Saved the template {}.", it.name))
             }
             Self::Delete { name } => {
@@ -163,8 +162,8 @@ impl GroupCommand {
                     Some(rate) => Some(units::parse_rate(rate).map_err(anyhow::Error::msg)?),
                 };
                 let new = NodeGroupSettings { description: description.unwrap_or(old.description), hourly_rate };
-                let request = api.request(Method::PUT, &session.in_cluster(&["node-groups", &name])).json(&new);
-                screen.say(api.json(request).await?, |it: NodeGroup| format!("Saved the group {}.", it.name))
+                let saved = api.put(&session.in_cluster(&["node-groups", &name]), &new).await?;
+                screen.say(saved, |it: NodeGroup| format!("Saved the group {}.", it.name))
             }
             Self::Delete { name } => {
                 api.delete(&session.in_cluster(&["node-groups", &name])).await?;

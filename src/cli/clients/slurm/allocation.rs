@@ -14,7 +14,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::given::{Given, Options};
-use super::rows::{Query, Target};
+use super::queries::Query;
+use super::targets::Target;
 use super::{Session, connect, sbatch, variable};
 use crate::cli::clients::rsh;
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::{VERSION, harmless, say, variable, variables, verbatim};
 use crate::formats::sbatch::options::{Directive, KNOWN, Known, Operands, Parsed, Support, table};
+use crate::model::hostlist;
 
 pub type Options = &'static [(Support, &'static str)];
 
@@ -60,7 +61,7 @@ impl Given {
             let (operands, verbs) = if is_scontrol { (" COMMAND", super::scontrol::USAGE) } else { ("", "") };
             return say(&format!("Usage: {program} [OPTION]…{operands}, {about}\n{list}{verbs}")).map(|()| None);
         }
-        given.has("verbose");
+        given.heed("verbose");
         Ok(Some(given))
     }
 
@@ -97,6 +98,11 @@ impl Given {
         let parse =
             |text: &str| text.parse().ok().with_context(|| format!("Invalid numeric value {text:?} for --{name}"));
         self.get(name).map(parse).transpose()
+    }
+
+    /// The names in an option's host list.
+    pub fn nodes(&self, names: &str) -> Result<Option<Vec<String>>> {
+        self.get(names).map(|list| hostlist::parse(list).map_err(anyhow::Error::msg)).transpose()
     }
 
     /// For options that are looked at only for each row, or that ask for what is so anyway.

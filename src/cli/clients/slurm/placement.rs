@@ -10,7 +10,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::allocation::patience;
 use super::given::Given;
-use super::rows::named_nodes;
 use crate::formats::sbatch::values;
 use crate::model::batch::{Hosts, spread};
 use crate::model::node::MAX_CORES_PER_NODE;
@@ -55,7 +54,7 @@ impl Wish {
             let read = |text| read(text).map_err(|form| anyhow!("--{option}: {text:?} is not {form}"));
             given.get(option).map(read).transpose()
         };
-        let (named, excluded) = (named_nodes(given, "nodelist")?, named_nodes(given, "exclude")?.unwrap_or_default());
+        let (named, excluded) = (given.nodes("nodelist")?, given.nodes("exclude")?.unwrap_or_default());
         let names = Vec::from_iter(hosts.iter().map(|(name, _)| name.to_ascii_lowercase()));
         for name in named.iter().flatten() {
             ensure!(names.contains(name), "Requested node configuration is not available: the job is not on {name}");

@@ -1,192 +1,22 @@
 //! Jobs as Slurm lists them: a row for a job, for each run of an array, and for what of an array has not started.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use reqwest::Method;
 
-use super::given::Given;
+use super::states::{ACTIVE, short_name, state_of_job, state_of_run};
+use super::targets::Target;
 use super::times::size;
-use super::{Session, read};
 use crate::formats::sbatch::paths::NO_INDEX;
-use crate::formats::sbatch::values;
-use crate::model::attempt::{Attempt, AttemptState, Cause};
-use crate::model::batch::{ALLOCATED_BY, ALLOCATED_IN, DEFAULT_PARTITION, id_of_run, name_for_id};
-use crate::model::job::{Job, JobState, Obstacle};
+use crate::model::attempt::Attempt;
+use crate::model::batch::{ALLOCATED_BY, ALLOCATED_IN, DEFAULT_PARTITION, id_of_run};
+use crate::model::hostlist;
+use crate::model::job::{Job, Obstacle};
 use crate::model::ranges::RangeSet;
 use crate::model::spec::{Milestone, Run, TaskSpec};
 use crate::model::sweep::{self, Sweep};
-use crate::model::{MAX_PAGE_ITEMS, Page, hostlist};
 use crate::service::outlines::Outline;
-
-/// Each with its short name. Those after `NF` never occur here.
-const STATES: &str = "PENDING=PD RUNNING=R SUSPENDED=S COMPLETING=CG CONFIGURING=CF COMPLETED=CD CANCELLED=CA FAILED=F \
-    TIMEOUT=TO OUT_OF_MEMORY=OOM NODE_FAIL=NF PREEMPTED=PR BOOT_FAIL=BF DEADLINE=DL RESIZING=RS RESV_DEL_HOLD=RD \
-    REQUEUED=RQ REQUEUE_FED=RF REQUEUE_HOLD=RH REVOKED=RV SIGNALING=SI SPECIAL_EXIT=SE STAGE_OUT=SO STOPPED=ST";
-pub const ACTIVE: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"];
-
-pub type Query = Vec<(&'static str, String)>;
-
-fn states() -> impl Iterator<Item = (&'static str, &'static str)> {
-    STATES.split_whitespace().filter_map(|entry| entry.split_once('='))
-}
-
-/// The long names of those that a list names in either way.
-pub fn named_states(list: &str) -> Result<Vec<&'static str>> {
-    let mut named = Vec::new();
-    for name in list.split(',').map(str::to_ascii_uppercase) {
-        let before = named.len();
-        named.extend(states().filter(|(long, short)| [*long, *short, "ALL"].contains(&&*name)).map(|(long, _)| long));
-        ensure!(named.len() > before, "Invalid job state specified: {}", name.to_ascii_lowercase());
-    }
-    Ok(named)
-}
-
-/// The id of none.
-pub const NO_JOB: i64 = 0;
-
-pub fn is_blank(list: &str) -> bool {
-    list.chars().all(|c| c == ',' || c.is_whitespace())
-}
-
-/// `12`, `12_3`, `12_[1-5,9]` or `12.batch`.
-pub struct Target {
-    pub id: i64,
-    pub values: Option<Vec<Sweep>>,
-    pub step: Option<String>,
-}
-
-impl Target {
-    /// An empty list is refused, since no targets would mean all jobs.
-    pub fn list<'a>(lists: impl IntoIterator<Item = &'a str>) -> Result<Vec<Self>> {
-        let mut is_inside = false;
-        let mut is_between = |c: char| {
-            is_inside = c == '[' || is_inside && c != ']';
-            !is_inside && (c == ',' || c.is_whitespace())
-        };
-        let mut targets = Vec::new();
-        for list in lists {
-            ensure!(!is_blank(list), "Invalid job id {list}");
-            for text in list.split(&mut is_between).filter(|text| !text.is_empty()) {
-                targets.push(Self::read(text).with_context(|| format!("Invalid job id {text}"))?);
-            }
-        }
-        Ok(targets)
-    }
-
-    /// For a listing, in which empty lists match no job.
-    pub fn filter(lists: Vec<&str>) -> Result<Vec<Self>> {
-        let mut targets = Self::list(lists.iter().copied().filter(|list| !is_blank(list)))?;
-        if targets.is_empty() && !lists.is_empty() {
-            targets.push(Self { id: NO_JOB, values: None, step: None });
-        }
-        Ok(targets)
-    }
-
-    fn read(text: &str) -> Option<Self> {
-        let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.into())));
-        let job = name_for_id(job);
-        let (id, values) = job.split_once('_').unwrap_or((&job, "*"));
-        let values = if values == "*" { None } else { Some(values::array(values).ok()?.ranges) };
-        Some(Self { id: id.parse().ok().filter(|id| *id > 0)?, values, step })
-    }
-
-    pub fn has(&self, job: i64, value: Option<i64>) -> bool {
-        let has_value = |values: &Vec<Sweep>| value.and_then(|value| sweep::subtask_among(values, value)).is_some();
-        self.id == job && self.values.as_ref().is_none_or(has_value)
-    }
-
-    /// One None for the whole job.
-    pub fn each_value(&self) -> Vec<Option<i64>> {
-        let Some(ranges) = &self.values else { return vec![None] };
-        ranges.iter().flat_map(|range| (1..=range.steps()).map(|subtask| Some(range.value(subtask)))).collect()
-    }
-}
-
-impl Session {
-    /// For `--user`, `--me` and `--name`.
-    pub(super) async fn narrowed(&self, given: &Given) -> Result<Query> {
-        let account = |user: &str| {
-            let by_uid =
-                user.parse().ok().and_then(|uid| nix::unistd::User::from_uid(nix::unistd::Uid::from_raw(uid)).ok()?);
-            by_uid.map_or(user.to_owned(), |user| user.name)
-        };
-        let users = given.list("user|users|uid").map(|users| Vec::from_iter(users.into_iter().map(account)).join(","));
-        let mut query = Query::from_iter(users.map(|users| ("accounts", users)));
-        query.extend(given.list("name|jobname").map(|names| ("names", names.join(","))));
-        if given.has("me") {
-            query.push(self.own_jobs().await?);
-        }
-        Ok(query)
-    }
-
-    pub(super) async fn own_jobs(&self) -> Result<(&'static str, String)> {
-        Ok(("owner", read(self.api.get(&["me"]).await?["name"].take())?))
-    }
-
-    /// As in Slurm, a filter alone does not reach for the jobs of others, which most people may not touch.
-    pub(super) async fn within_reach(&self) -> Result<Option<(&'static str, String)>> {
-        let mut me = self.api.get(&["me"]).await?;
-        let is_operator = ["operator", "admin"].iter().any(|role| me["roles"].to_string().contains(role));
-        Ok(if is_operator { None } else { Some(("owner", read(me["name"].take())?)) })
-    }
-
-    /// By their ids, each with all of its runs that the query admits. With no targets, all jobs that it admits.
-    pub(super) async fn outlines(&self, query: &Query, targets: &[Target]) -> Result<BTreeMap<i64, Outline>> {
-        // The API takes an empty filter for none.
-        if query.iter().any(|(_, list)| is_blank(list)) {
-            return Ok(BTreeMap::new());
-        }
-        let ids = Vec::from_iter(targets.iter().map(|target| target.id.to_string()));
-        let mut batches = Vec::from_iter(ids.chunks(500).map(|ids| vec![("ids", ids.join(","))]));
-        match targets {
-            [] => batches.push(Vec::new()),
-            [only] => batches[0].extend(only.values.as_ref().and_then(|ranges| match ranges[..] {
-                [Sweep { start, end, .. }] if start == end => Some(("value", start.to_string())),
-                _ => None,
-            })),
-            _ => {}
-        }
-        let mut found = BTreeMap::new();
-        for batch in batches {
-            let query = [query.clone(), batch].concat();
-            for item in self.api.list(&self.in_cluster(&["outlines"]), &query, None).await?.items {
-                let mut outline: Outline = read(item)?;
-                while let Some(cursor) = outline.runs.next.take() {
-                    let request = self.api.request(Method::GET, &self.in_job(outline.job.id, &["runs"])).query(&query);
-                    let request = request.query(&[("cursor", cursor), ("limit", MAX_PAGE_ITEMS.to_string())]);
-                    let Page { items, next } = read::<Page<Attempt>>(self.api.json(request).await?)?;
-                    outline.runs.items.extend(items);
-                    outline.runs.next = next;
-                }
-                // Slurm has no word for a job that has not been submitted.
-                found.extend((!outline.job.facts.draft).then_some((outline.job.id, outline)));
-            }
-        }
-        Ok(found)
-    }
-
-    pub(super) async fn outline(&self, id: i64) -> Result<Outline> {
-        let mut found = self.outlines(&Query::new(), &[Target { id, values: None, step: None }]).await?;
-        found.remove(&id).with_context(|| format!("Invalid job id {id}"))
-    }
-
-    /// Asks less and less often.
-    pub(super) async fn wait_until(&self, id: i64, mut holds: impl FnMut(&Job) -> bool) -> Result<Job> {
-        let began = std::time::Instant::now();
-        let request = || self.api.request(Method::GET, &self.in_job(id, &[]));
-        loop {
-            let job = read(crate::cli::clients::api::persistently(async || self.api.json(request()).await).await?)?;
-            if holds(&job) {
-                return Ok(job);
-            }
-            tokio::time::sleep((began.elapsed() / 5).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Row<'a> {
@@ -243,38 +73,6 @@ fn listed(values: &[Sweep], subtasks: &RangeSet) -> String {
     parts.join(",")
 }
 
-fn state_of_run(job: &Job, attempt: &Attempt) -> &'static str {
-    match (attempt.state, attempt.cause) {
-        (AttemptState::Running, _) if job.facts.obstacle == Some(Obstacle::Stopping) => "COMPLETING",
-        (AttemptState::Running, _) if job.facts.suspended => "SUSPENDED",
-        (AttemptState::Running, _) => "RUNNING",
-        (AttemptState::Finished, _) => "COMPLETED",
-        (AttemptState::Canceled, _) => "CANCELLED",
-        (_, Some(Cause::TimeLimit)) => "TIMEOUT",
-        (_, Some(Cause::OutOfMemory)) => "OUT_OF_MEMORY",
-        (_, Some(Cause::NodeLost)) => "NODE_FAIL",
-        _ => "FAILED",
-    }
-}
-
-fn state_of_job(Outline { job, tasks, .. }: &Outline, attempt: Option<&Attempt>) -> &'static str {
-    match job.state {
-        JobState::Finished => "COMPLETED",
-        JobState::Canceled => "CANCELLED",
-        JobState::Failed | JobState::Unknown => {
-            attempt.filter(|it| it.state == AttemptState::Failed).map_or("FAILED", |it| state_of_run(job, it))
-        }
-        JobState::Configuring | JobState::Queued => "PENDING",
-        JobState::Running if job.facts.obstacle == Some(Obstacle::Stopping) => "COMPLETING",
-        JobState::Running if job.facts.suspended => "SUSPENDED",
-        JobState::Running if job.subtasks.running > 0 => "RUNNING",
-        JobState::Running if job.cores_in_use == 0 && job.subtasks.queued > 0 => "PENDING",
-        JobState::Running if *tasks > 1 => "RUNNING",
-        JobState::Running if job.subtasks.queued > 0 => "CONFIGURING",
-        JobState::Running => "COMPLETING",
-    }
-}
-
 impl Row<'_> {
     pub fn value(&self) -> Option<i64> {
         self.indexes.as_ref()?.parse().ok()
@@ -290,7 +88,7 @@ impl Row<'_> {
     }
 
     pub fn short_state(&self) -> &'static str {
-        states().find(|(long, _)| *long == self.state).map_or("", |(_, short)| short)
+        short_name(self.state)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -484,10 +282,6 @@ impl Row<'_> {
 
 pub fn or_null(text: impl Into<String>) -> String {
     Some(text.into()).filter(|text| !text.is_empty()).unwrap_or("(null)".into())
-}
-
-pub fn named_nodes(given: &Given, option: &str) -> Result<Option<Vec<String>>> {
-    given.get(option).map(|list| hostlist::parse(list).map_err(anyhow::Error::msg)).transpose()
 }
 
 #[cfg(test)]

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use super::given::{Given, Options};
-use super::rows::{Row, Target, named_nodes, named_states, rows};
+use super::rows::{Row, rows};
+use super::states::named_states;
+use super::targets::Target;
 use super::times::{moment, past, size, span};
 use super::{connect, harmless, ids_of, say, say_laid_out};
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
@@ -69,7 +71,7 @@ pub async fn run(given: &Given) -> Result<()> {
     let targets = Target::filter(given.all("jobs|job"))?;
     let states = given.get("state").map(named_states).transpose()?;
     let [start, end] = ["starttime", "endtime"].map(|option| given.get(option).map(past).transpose());
-    let (start, end, nodes) = (start?, end?, named_nodes(given, "nodelist")?);
+    let (start, end, nodes) = (start?, end?, given.nodes("nodelist")?);
     let usual_start = if states.is_some() { Timestamp::now() } else { past("midnight")? };
     let start = start.or(targets.is_empty().then_some(usual_start));
 
@@ -78,12 +80,7 @@ pub async fn run(given: &Given) -> Result<()> {
     if !given.has("allusers|user|uid") && targets.is_empty() {
         query.push(session.own_jobs().await?);
     }
-    let of_active = Vec::from_iter(targets.is_empty().then(|| ("active", "true".into())));
-    let mut outlines = session.outlines(&[query.clone(), of_active].concat(), &targets).await?;
-    if let Some(start) = start.filter(|_| targets.is_empty()) {
-        query.extend([("active", "false".into()), ("changed_since", start.to_string())]);
-        outlines.extend(session.outlines(&query, &targets).await?);
-    }
+    let outlines = session.recent_outlines(query, &targets, start).await?;
     let mut lines = Vec::new();
     for row in outlines.values().flat_map(|outline| rows(outline, &targets, given.has("array"))) {
         let is_shown = row.ended_at().is_none_or(|at| start <= Some(at))

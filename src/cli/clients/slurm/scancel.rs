@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::given::{Given, Options};
-use super::rows::{Row, Target, is_blank, named_nodes, named_states, rows};
+use super::rows::{Row, rows};
+use super::states::named_states;
+use super::targets::{Target, is_blank};
 use super::{connect, verbatim};
 use crate::cli::clients::api::Away;
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
@@ -34,7 +36,7 @@ pub async fn run(given: &Given) -> Result<u8> {
     let signal = given.get("signal").filter(|_| !is_kill).map(Signal::named).transpose();
     let signal = signal.map_err(|why| verbatim(1, format!("Unknown job signal: {why}, KILL")))?;
     let (is_full, is_batch) = (given.has("full"), given.has("batch") || targets.iter().any(|it| it.step.is_some()));
-    let (states, nodes) = (given.get("state").map(named_states).transpose()?, named_nodes(given, "nodelist")?);
+    let (states, nodes) = (given.get("state").map(named_states).transpose()?, given.nodes("nodelist")?);
 
     let (session, _) = connect(given.get("clusters")).await?;
     let mut query = session.narrowed(given).await?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::columns::Fields;
 use super::given::{Given, Options};
-use super::rows::{named_nodes, or_null};
+use super::rows::or_null;
 use super::times::{date_line, short_span};
 use super::{Session, connect, read, say_laid_out};
 use crate::cli::clients::EVERYTHING;
@@ -48,6 +48,12 @@ const STATES: [(&str, &str); 6] = [
     ("allocated", "alloc"),
     ("idle", "idle"),
 ];
+const DOWN: usize = 0;
+const DRAINING: usize = 1;
+const DRAINED: usize = 2;
+const MIXED: usize = 3;
+const ALLOCATED: usize = 4;
+const IDLE: usize = 5;
 
 /// Some nodes of one partition.
 #[derive(Clone)]
@@ -65,8 +71,7 @@ pub struct Site {
 
 impl Site {
     pub async fn ask(session: &Session, is_paused: bool) -> Result<Self> {
-        let nodes = session.api.list(&session.in_cluster(&["nodes"]), EVERYTHING, None).await?.items;
-        let mut nodes: Vec<Node> = nodes.into_iter().map(read).collect::<Result<_>>()?;
+        let mut nodes: Vec<Node> = session.api.all(&session.in_cluster(&["nodes"]), EVERYTHING).await?;
         nodes.retain(|node| node.state != NodeState::Unapproved && node.roles.contains(&NodeRole::Compute));
         Ok(Self { nodes, is_paused, settings: read(session.api.get(&["settings"]).await?)? })
     }
@@ -104,9 +109,9 @@ pub async fn run(given: &Given) -> Result<()> {
         (false, false) => "%#P %.5a %.10l %.6D %.6t %N",
     };
     let layout = FIELDS.layout(given, ["SINFO_FORMAT", ""], usual)?;
-    let named = named_nodes(given, "nodes")?;
+    let named = given.nodes("nodes")?;
     let states = given.list("states").map(|list| list.into_iter().map(named_states).collect::<Result<Vec<_>>>());
-    let states = states.transpose()?.map(|lists| lists.concat()).or(has_reasons.then(|| vec![0, 1, 2]));
+    let states = states.transpose()?.map(|lists| lists.concat()).or(has_reasons.then(|| vec![DOWN, DRAINING, DRAINED]));
     let is_shown = |node: &&Node| {
         named.as_ref().is_none_or(|names| names.contains(&node.name.to_ascii_lowercase()))
             && states.as_ref().is_none_or(|states| states.contains(&state(node)))
@@ -147,14 +152,14 @@ pub async fn run(given: &Given) -> Result<()> {
 /// A place in [`STATES`].
 fn state(node: &Node) -> usize {
     match node.state {
-        _ if node.health != Health::Ok => 0,
+        _ if node.health != Health::Ok => DOWN,
         NodeState::Online if node.unavailable_reason.is_empty() => match node.cores_in_use {
-            0 => 5,
-            used if used < node.facts.cores => 3,
-            _ => 4,
+            0 => IDLE,
+            used if used < node.facts.cores => MIXED,
+            _ => ALLOCATED,
         },
-        _ if node.cores_in_use > 0 => 1,
-        _ => 2,
+        _ if node.cores_in_use > 0 => DRAINING,
+        _ => DRAINED,
     }
 }
 
@@ -162,7 +167,7 @@ fn named_states(name: &str) -> Result<Vec<usize>> {
     let name = name.to_ascii_lowercase();
     let is_named = |(long, short): (&str, &str)| name == "all" || long.starts_with(&name) || short == name;
     let mut found = Vec::from_iter((0..STATES.len()).filter(|state| is_named(STATES[*state])));
-    found.extend(name.starts_with("alloc").then_some(3).into_iter().chain((name == "no_respond").then_some(0)));
+    found.extend(name.starts_with("alloc").then_some(MIXED).into_iter().chain((name == "no_respond").then_some(DOWN)));
     let never = "comp completing fail future maint planned plnd power_down powered_down power_up reboot resv reserved unk unknown";
     ensure!(!found.is_empty() || never.split(' ').any(|it| it == name), "Invalid node state specified: {name}");
     Ok(found)
@@ -186,11 +191,18 @@ pub fn value(Line { partition, nodes, site }: &Line, field: &str) -> String {
         "maxcpuspernode" => "UNLIMITED".into(),
         "nodes" => nodes.len().to_string(),
         "nodelist" => hostlist::fold(nodes.iter().map(|node| node.name.as_str())),
-        "nodeai" => format!("{}/{}", count(&[1, 3, 4]), count(&[5])),
-        "nodeaiot" => format!("{}/{}/{}/{}", count(&[1, 3, 4]), count(&[5]), count(&[0, 2]), nodes.len()),
+        "nodeai" => format!("{}/{}", count(&[DRAINING, MIXED, ALLOCATED]), count(&[IDLE])),
+        "nodeaiot" => format!(
+            "{}/{}/{}/{}",
+            count(&[DRAINING, MIXED, ALLOCATED]),
+            count(&[IDLE]),
+            count(&[DOWN, DRAINED]),
+            nodes.len()
+        ),
         "cpusstate" => {
             let (used, all) = (total(&|it| it.cores_in_use), total(&|it| it.facts.cores));
-            let idle = total(&|it| if state(it) > 2 { it.facts.cores.saturating_sub(it.cores_in_use) } else { 0 });
+            let idle =
+                total(&|it| if state(it) > DRAINED { it.facts.cores.saturating_sub(it.cores_in_use) } else { 0 });
             format!("{used}/{idle}/{}/{all}", all.saturating_sub(used + idle))
         }
         _ => nodes.first().map_or("n/a".into(), |node| of_node(node, field)),

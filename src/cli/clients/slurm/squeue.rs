@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::columns::Fields;
 use super::given::{Given, Options};
-use super::rows::{ACTIVE, NO_JOB, Row, Target, named_nodes, named_states, or_null, rows};
+use super::rows::{Row, or_null, rows};
+use super::states::{ACTIVE, named_states};
+use super::targets::{NO_JOB, Target};
 use super::times::{date_line, moment, short_span};
 use super::{Session, connect, ids_of, say, say_laid_out, variable, verbatim};
 use crate::formats::sbatch::options::Support::{Honoured, Ignored, Refused};
@@ -58,7 +60,7 @@ pub async fn run(given: &Given) -> Result<()> {
     let states = given.or_variable("states", "SQUEUE_STATES").or(given.has("start").then(|| "PD".into()));
     let states = states.map_or(Ok(ACTIVE.into()), |list| named_states(&list))?;
     let order = given.or_variable("sort", "SQUEUE_SORT").or(given.has("start").then(|| "S".into()));
-    let (nodes, pause) = (named_nodes(given, "nodelist|nodes")?, given.number("iterate")?);
+    let (nodes, pause) = (given.nodes("nodelist|nodes")?, given.number("iterate")?);
     let has_heading = !given.has("noheader");
     let (session, cluster) = connect(given.get("clusters")).await?;
     loop {
@@ -96,13 +98,7 @@ async fn listed(
     let shows_ended = states.iter().any(|state| !ACTIVE.contains(state));
     let is_narrowed = !query.is_empty();
     query.extend((!shows_ended).then(|| ("run_state", "running".into())));
-    let of_active = Vec::from_iter(targets.is_empty().then(|| ("active", "true".into())));
-    let mut found = session.outlines(&[query.clone(), of_active].concat(), targets).await?;
-    // In this order, a job that ends in between is in one of the two.
-    if shows_ended && targets.is_empty() {
-        query.extend([("active", "false".into()), ("changed_since", since.to_string())]);
-        found.extend(session.outlines(&query, targets).await?);
-    }
+    let mut found = session.recent_outlines(query, targets, shows_ended.then_some(since)).await?;
     found.retain(|_, it| it.job.ended_at.is_none_or(|end| since <= end));
     if matches!(targets, [only] if only.id != NO_JOB) && found.is_empty() && !is_narrowed {
         return Err(verbatim(1, "slurm_load_jobs error: Invalid job id specified"));
