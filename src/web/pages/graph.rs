@@ -16,6 +16,8 @@ const HEIGHT: usize = 42;
 const COLUMN: usize = WIDTH + 44;
 const ROW: usize = HEIGHT + 16;
 const MARGIN: usize = 12;
+/// How far an arrow swings out beside a box.
+const BEND: usize = 20;
 
 #[derive(Template)]
 #[template(path = "jobs/graph.html")]
@@ -95,8 +97,10 @@ impl Graph {
         Some(Self { boxes: members.iter().enumerate().map(step).collect(), arrows, is_edited: states.is_empty() })
     }
 
+    /// With as much room on the right as on the left.
     fn size(&self) -> (usize, usize) {
-        self.boxes.iter().fold((0, 0), |(x, y), it| (x.max(it.x + WIDTH + MARGIN), y.max(it.y + HEIGHT + MARGIN)))
+        let side = self.boxes.iter().map(|it| it.x).min().unwrap_or(0);
+        self.boxes.iter().fold((0, 0), |(x, y), it| (x.max(it.x + WIDTH + side), y.max(it.y + HEIGHT + MARGIN)))
     }
 }
 
@@ -113,9 +117,11 @@ fn places(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<(usize, usize)>
         }
         free.into_iter().for_each(|it| columns[it] = Some(column));
     }
+    // The arrow that closes a circle turns outside the first and the last column.
+    let side = if edges.iter().any(|(from, to)| columns[*to] < columns[*from]) { MARGIN + BEND } else { MARGIN };
     let place = |it: usize| {
         let row = columns[..it].iter().filter(|other| **other == columns[it]).count();
-        (MARGIN + columns[it].unwrap_or(0) * COLUMN, MARGIN + row * ROW)
+        (side + columns[it].unwrap_or(0) * COLUMN, MARGIN + row * ROW)
     };
     (0..count).map(place).collect()
 }
@@ -123,17 +129,14 @@ fn places(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<(usize, usize)>
 /// One that passes other columns keeps to the gap above its target's row, where no box hides it.
 fn arrow((left, top): (usize, usize), (to_x, to_top): (usize, usize)) -> String {
     let [x, y, to_x, to_y] = [left + WIDTH, top + HEIGHT / 2, to_x, to_top + HEIGHT / 2].map(|it| it as i64);
-    let (gap, bend) = (to_top as i64 - 8, 20);
-    match to_x - x == (COLUMN - WIDTH) as i64 {
-        true => format!("M{x} {y}C{} {y} {} {to_y} {to_x} {to_y}", x + bend, to_x - bend),
-        false => {
-            let (out, back) = (x + bend, to_x - bend - 6);
-            format!(
-                "M{x} {y}C{out} {y} {} {gap} {out} {gap}H{back}C{} {gap} {back} {to_y} {to_x} {to_y}",
-                x + 4,
-                back + 12
-            )
-        }
+    let (gap, out, into) = (to_top as i64 - 8, x + BEND as i64, to_x - BEND as i64);
+    if to_x < x {
+        format!("M{x} {y}C{out} {y} {out} {gap} {x} {gap}H{to_x}C{into} {gap} {into} {to_y} {to_x} {to_y}")
+    } else if to_x - x == (COLUMN - WIDTH) as i64 {
+        format!("M{x} {y}C{out} {y} {into} {to_y} {to_x} {to_y}")
+    } else {
+        let (rise, end, fall) = (x + 4, into - 6, into + 6);
+        format!("M{x} {y}C{out} {y} {rise} {gap} {out} {gap}H{end}C{fall} {gap} {end} {to_y} {to_x} {to_y}")
     }
 }
 
@@ -172,6 +175,14 @@ mod tests {
         let task = |name, after: &[&str]| json!({"name": name, "depends_on": after});
         assert_eq!(columns(&graph(json!([task("c", &["a", "b"]), task("a", &[]), task("b", &["a"])]))), [2, 0, 1]);
         assert_eq!(columns(&graph(json!([task("a", &["b"]), task("b", &["a"])]))), [0, 1]);
+    }
+
+    #[test]
+    fn the_arrow_that_closes_a_circle_stays_in_the_picture() {
+        let circle = graph(json!([{"name": "a", "depends_on": ["b"]}, {"name": "b", "depends_on": ["a"]}]));
+        let numbers = circle.arrows[1].split(['M', 'C', 'H', ' ']).skip(1).map(|it| it.parse::<i64>().unwrap());
+        let inside = 0..circle.size().0 as i64;
+        numbers.for_each(|number| assert!(inside.contains(&number), "{}", circle.arrows[1]));
     }
 
     #[test]
