@@ -21,7 +21,7 @@ pub fn signed_out(peer: &Peer) -> CookieJar {
 }
 
 pub(super) fn secret(headers: &HeaderMap, peer: &Peer) -> Option<String> {
-    CookieJar::from_headers(headers).get(&name(peer)).map(|cookie| cookie.value().into())
+    beside_in("", headers, peer)
 }
 
 /// Ties a single sign-on to the browser that began it. `None` takes it away again.

@@ -24,6 +24,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+/// For what a user or a job wrote, which must never run as a page of the portal.
+pub const INERT: &str = "default-src 'none'; frame-ancestors 'none'; sandbox";
 
 pub fn around(routes: Router, config: &WebConfig) -> anyhow::Result<Router> {
     let mut csrf = CsrfLayer::new().with_rejection_response(refuse_other_site);

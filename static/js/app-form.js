@@ -1,7 +1,7 @@
 // An app's form. After each change the head says how every field stands, and what script a batch form builds.
 
 import { find, on } from './dom.js';
-import { clearRefusal, fieldsOf, problemOf } from './forms.js';
+import { clearRefusal, fieldsOf, problemOf, renewIdempotencyKey, send } from './forms.js';
 
 /** @typedef {{name: string, value: string, label: string, hint: string, is_shown: boolean, is_offered: boolean[], chosen: number | null}} FieldState */
 
@@ -39,7 +39,7 @@ async function follow() {
   const [mine, body] = [changes, fieldsOf(form)];
   body.set('changed', changed);
   body.delete('script');
-  const response = await fetch(form.dataset.preview ?? '', { method: 'POST', body, headers: { Accept: 'application/json' } }).catch(() => undefined);
+  const response = await send(form.dataset.preview ?? '', body);
   const failure = response ? !response.ok && (await problemOf(response)).detail : 'The portal did not answer.';
   /** @type {{fields: FieldState[], script: string | null, field: string | null, refusal: string | null}} */
   const answer = failure ? { fields: [], script: null, field: null, refusal: failure } : await response?.json();
@@ -51,12 +51,9 @@ async function follow() {
   find('#unfinished', HTMLElement).textContent = [label, answer.refusal].filter(Boolean).join(': ');
 }
 
-/**
- * The same form, sent again after a lost answer, makes no second job. A changed one does.
- * @param {number} delay
- */
+/** @param {number} delay */
 function change(delay) {
-  find('[name=idempotency_key]', HTMLInputElement).value = crypto.getRandomValues(new Uint32Array(4)).join('-');
+  renewIdempotencyKey();
   changes += 1;
   clearTimeout(waiting);
   waiting = setTimeout(follow, delay);

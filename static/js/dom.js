@@ -59,6 +59,15 @@ export function confirmed(question, detail, answer) {
 }
 
 /**
+ * `a, b, and 3 more`.
+ * @param {string[]} names
+ * @param {number} most how many are named
+ */
+export function inWords(names, most) {
+  return new Intl.ListFormat('en').format(names.length > most ? [...names.slice(0, most), `${names.length - most} more`] : names);
+}
+
+/**
  * Rewrites times in the viewer's zone and language, without the parts that they share with today.
  * @param {ParentNode} root
  */

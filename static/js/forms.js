@@ -1,11 +1,12 @@
 // Forms are sent without leaving the page, so a refused one keeps all that was typed.
 // The head answers with a redirect, a sentence, HTML for the form's [data-result], or a problem.
 
-import { confirmed, localizeTimes, notify, on } from './dom.js';
+import { confirmed, find, inWords, localizeTimes, notify, on } from './dom.js';
 import { go, markBusy, refresh } from './live.js';
 
 const FILTER_DELAY_MS = 200;
 const NAMES_IN_QUESTION = 8;
+export const NO_ANSWER = { detail: 'The portal did not answer. Check your connection, and try again.' };
 
 /**
  * Shows a refusal beside its field, or else in the form, or else in a corner.
@@ -64,6 +65,43 @@ export function fieldsOf(form, submitter) {
   return fields;
 }
 
+/**
+ * Posts, and asks for a refusal as a problem instead of a page. Gives nothing if no answer comes.
+ * @param {string} url
+ * @param {BodyInit} body
+ */
+export function send(url, body) {
+  return fetch(url, { method: 'POST', body, headers: { Accept: 'application/json' } }).catch(() => undefined);
+}
+
+/**
+ * Sends a form's #file to the page's own address, with the other fields as the query.
+ * @param {HTMLFormElement} form
+ * @param {Record<string, string>} [more] for the query
+ * @returns {Promise<string>} the answer, or nothing after a refusal, which the form then shows
+ */
+export async function sendFile(form, more = {}) {
+  clearRefusal();
+  const file = find('#file', HTMLInputElement, form).files?.[0];
+  if (!file) {
+    refuse(form, { field: 'file', detail: 'Choose a file.' });
+    return '';
+  }
+  const options = new URLSearchParams([...fieldsOf(form), ...Object.entries(more)]);
+  options.delete('file');
+  form.setAttribute('aria-busy', 'true');
+  const response = await send(`?${options}`, file);
+  form.removeAttribute('aria-busy');
+  if (response?.ok) return response.text();
+  refuse(form, response ? await problemOf(response) : { detail: 'The file could not be sent. If it has changed, choose it again.' });
+  return '';
+}
+
+/** For after each change. The same form, sent again after a lost answer, then makes no second job, and a changed one does. */
+export function renewIdempotencyKey() {
+  find('[name=idempotency_key]', HTMLInputElement).value = crypto.getRandomValues(new Uint32Array(4)).join('-');
+}
+
 /** @param {HTMLFormElement | null} form */
 function rowBoxes(form) {
   return [...(form?.elements ?? [])].filter((box) => box instanceof HTMLInputElement).filter((box) => box.dataset.row);
@@ -76,8 +114,7 @@ function rowBoxes(form) {
 function mayGoAhead(form, { confirm, confirmDetail = '', confirmAnswer = 'Go ahead' }) {
   if (!confirm) return true;
   const names = rowBoxes(form).filter((box) => box.checked).map((box) => box.dataset.row ?? '');
-  if (names.length > NAMES_IN_QUESTION) names.splice(NAMES_IN_QUESTION, Infinity, `${names.length - NAMES_IN_QUESTION} more`);
-  const question = names.length ? confirm.replace('{rows}', () => new Intl.ListFormat('en').format(names)) : confirm;
+  const question = names.length ? confirm.replace('{rows}', () => inWords(names, NAMES_IN_QUESTION)) : confirm;
   return confirmed(question, confirmDetail, confirmAnswer);
 }
 
@@ -117,10 +154,10 @@ on('submit', 'form[method=post]:not([data-plain])', async (form, event) => {
   if (!(await mayGoAhead(form, submitter?.dataset ?? {}))) return;
   clearRefusal();
   markBusy(form);
-  const response = await fetch(action, { method: 'POST', body, headers: { Accept: 'application/json' } }).catch(() => undefined);
+  const response = await send(action, body);
   if (response) return showAnswer(form, response);
   form.removeAttribute('aria-busy');
-  refuse(form, { detail: 'The portal did not answer. Check your connection, and try again.' });
+  refuse(form, NO_ANSWER);
 });
 
 addEventListener('pageshow', () => document.querySelector('form[aria-busy]')?.removeAttribute('aria-busy'));

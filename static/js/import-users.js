@@ -1,35 +1,13 @@
 // Shows the head's verdict on each row of a list of people, and then adds them one at a time.
 
 import { find, on } from './dom.js';
-import { clearRefusal, fieldsOf, problemOf, refuse } from './forms.js';
+import { problemOf, send, sendFile } from './forms.js';
 
 const form = find('#import', HTMLFormElement);
 const preview = find('#preview', HTMLElement);
 const NO_ANSWER = { detail: 'The portal did not answer.' };
 /** One-time passwords are shown nowhere else. */
 let hasUnsavedPasswords = false;
-
-/**
- * @param {string} url
- * @param {BodyInit} body
- */
-function post(url, body) {
-  return fetch(url, { method: 'POST', body, headers: { Accept: 'application/json' } }).catch(() => undefined);
-}
-
-async function showPreview() {
-  clearRefusal();
-  preview.replaceChildren();
-  const file = find('#file', HTMLInputElement).files?.[0];
-  if (!file) return refuse(form, { field: 'file', detail: 'Choose a file.' });
-  const options = fieldsOf(form);
-  options.delete('file');
-  form.setAttribute('aria-busy', 'true');
-  const response = await post(`?${options}`, file);
-  form.removeAttribute('aria-busy');
-  if (response?.ok) preview.innerHTML = await response.text();
-  else refuse(form, response ? await problemOf(response) : { detail: 'The file could not be sent. If it has changed, choose it again.' });
-}
 
 /**
  * A spreadsheet would run a cell that begins like a formula.
@@ -45,7 +23,7 @@ function cell(text) {
  */
 async function add(row) {
   const request = row.dataset.person ?? '';
-  const response = await post('/api/v1/users', request);
+  const response = await send('/api/v1/users', request);
   const added = response?.ok ? await response.json() : undefined;
   const remark = added ? added.warnings.join(' ') : (response ? await problemOf(response) : NO_ANSWER).detail;
   const tag = Object.assign(document.createElement('span'), { className: `tag ${added ? 'ok' : 'bad'}`, textContent: added ? 'Added' : 'Failed' });
@@ -53,9 +31,11 @@ async function add(row) {
   return added && [added.name, added.display_name, JSON.parse(request).mail, added.password];
 }
 
-on('submit', '#import', (_, event) => {
+on('submit', '#import', async (_, event) => {
   event.preventDefault();
-  if (!form.hasAttribute('aria-busy')) showPreview();
+  if (form.hasAttribute('aria-busy')) return;
+  preview.replaceChildren();
+  preview.innerHTML = await sendFile(form);
 });
 
 // A preview holds only for the choices that it was made with.

@@ -1,7 +1,7 @@
 // The job form: adding and removing tasks, and the preview of what would run.
 
 import { find, localizeTimes, notify, on } from './dom.js';
-import { fieldsOf } from './forms.js';
+import { fieldsOf, renewIdempotencyKey } from './forms.js';
 import { forgetTask, showGraph } from './task-graph.js';
 import { onImport } from './xml-import.js';
 
@@ -28,9 +28,8 @@ async function preview() {
   fault?.prepend(`${number ? `Task ${number}, ` : ''}${field.labels[0].textContent}: `);
 }
 
-/** The same form, sent again after a lost answer, makes no second job. A changed one does. */
 function changed() {
-  find('[name=idempotency_key]', HTMLInputElement).value = crypto.getRandomValues(new Uint32Array(4)).join('-');
+  renewIdempotencyKey();
   clearTimeout(waiting);
   waiting = setTimeout(preview, PREVIEW_DELAY_MS);
 }

@@ -1,7 +1,7 @@
 // "Import XML…": sends one of HPC Pack's files to the address in the file input's data-sends-to.
 
 import { find, notify, on } from './dom.js';
-import { problemOf } from './forms.js';
+import { problemOf, send } from './forms.js';
 
 /** @param {(response: Response) => Promise<void>} show is given the answer, unless that is a refusal */
 export function onImport(show) {
@@ -10,8 +10,7 @@ export function onImport(show) {
   input.addEventListener('change', async () => {
     const body = input.files?.[0];
     if (!body) return;
-    const sent = fetch(input.dataset.sendsTo ?? '', { method: 'POST', body, headers: { Accept: 'application/json' } });
-    const response = await sent.catch(() => undefined);
+    const response = await send(input.dataset.sendsTo ?? '', body);
     // So that the same file can be chosen again once it is mended.
     input.value = '';
     if (response?.ok) return show(response);

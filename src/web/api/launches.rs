@@ -8,6 +8,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Reply;
+use super::apps::AppPath;
 use crate::config::apps_url::AppsUrl;
 use crate::model::app::AppRequest;
 use crate::model::launch::Launch;
@@ -22,12 +23,6 @@ pub fn routes() -> OpenApiRouter<Portal> {
         .routes(routes!(list_launches))
         .routes(routes!(get_launch, dismiss_launch))
         .routes(routes!(stop_launch))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct AppPath {
-    app: String,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -14,6 +14,7 @@ use super::jobs::JobPath;
 use crate::service::output::OutputQuery;
 use crate::service::{Caller, Result};
 use crate::web::Portal;
+use crate::web::guards::INERT;
 use crate::web::request::{Path, Query};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -47,10 +48,7 @@ async fn get_output(
     Query(delivery): Query<Delivery>,
 ) -> Result<Response> {
     let output = portal.service.output(&caller, &at.cluster, at.id, &query).await?;
-    let inert = [
-        (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
-        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
-    ];
+    let inert = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::CONTENT_SECURITY_POLICY, INERT)];
     let position = [("nodehouse-size", output.size), ("nodehouse-offset", output.offset)];
     let attempt = output.attempt.map(|it| {
         [("nodehouse-attempt-state", it.state.to_string()), ("nodehouse-attempt-started", it.started_at.to_string())]

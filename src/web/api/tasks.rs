@@ -13,7 +13,7 @@ use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{Task, Tile};
 use crate::model::step::Step;
 use crate::model::{Page, Paging};
-use crate::service::Caller;
+use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::request::{Json, Path, Query};
 
@@ -90,6 +90,6 @@ async fn start_step(
     caller: Caller,
     Path(at): Path<JobPath>,
     Json(step): Json<Step>,
-) -> crate::service::Result<StatusCode> {
+) -> Result<StatusCode> {
     portal.service.start_step(&caller, &at.cluster, at.id, step).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -138,13 +138,8 @@ impl<'a> Scene<'a> {
         };
         let previous = match started_at {
             Some(_) if has_ended => JobState::Running,
-            _ => {
-                if has_begun {
-                    JobState::Queued
-                } else {
-                    JobState::Configuring
-                }
-            }
+            _ if has_begun => JobState::Queued,
+            _ => JobState::Configuring,
         };
         let more = Properties::from_iter([
             ("PreviousState", state_name(previous)),

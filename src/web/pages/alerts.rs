@@ -148,7 +148,7 @@ async fn resume(State(portal): State<Portal>, caller: Caller, Path(id): Path<i64
 async fn silence(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<String> {
     let new = NewSilence {
         incident: fields.optional("incident", number)?,
-        cluster: fields.optional("cluster", |name| Ok(name.into()))?,
+        cluster: fields.stated("cluster"),
         kind: fields.optional("kind", str::parse)?,
         nodes: fields.text("nodes"),
         seconds: fields.required("seconds", parse_duration)?,

@@ -29,7 +29,7 @@ pub fn routes() -> Router<Portal> {
 pub fn request(fields: &Fields) -> AppRequest {
     let value = |name: &str| Some((name.strip_prefix("values.")?.into(), fields.exact(name).into()));
     AppRequest {
-        cluster: Some(fields.text("cluster")).filter(|name| !name.is_empty()),
+        cluster: fields.stated("cluster"),
         values: fields.names().filter_map(value).collect(),
         script: (fields.exact("is_edited") == "true").then(|| fields.exact("script").into()),
     }
@@ -140,6 +140,6 @@ async fn submit(
     Path(app): Path<String>,
     fields: Fields,
 ) -> Result<Redirect> {
-    let key = fields.optional("idempotency_key", |key| Ok(key.into()))?;
+    let key = fields.stated("idempotency_key");
     Ok(Redirect::to(&portal.service.submit_app(&caller, &app, &request(&fields), key).await?.job.url()))
 }

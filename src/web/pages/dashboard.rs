@@ -21,6 +21,7 @@ use crate::service::{Action, Result};
 use crate::web::Portal;
 
 const JOBS_SHOWN: u32 = 8;
+const QUEUED_SHOWN: u32 = 4;
 const TROUBLES_SHOWN: u32 = 3;
 
 pub fn routes() -> Router<Portal> {
@@ -61,7 +62,7 @@ async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Dashboard>
         loads,
         troubled,
         first_steps: if caller.may(Action::InviteNode) { service.first_steps(caller).await? } else { Vec::new() },
-        queue: service.jobs(caller, None, &queued, &Paging::first(4)).await?,
+        queue: service.jobs(caller, None, &queued, &Paging::first(QUEUED_SHOWN)).await?,
         jobs: service.jobs(caller, None, &own, &Paging::first(JOBS_SHOWN)).await?,
         viewer,
     })

@@ -8,10 +8,10 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 
 use super::form::Fields;
-use super::show::{Figure, Moment, Tag, Word};
+use super::show::{BAD, Figure, GOOD, Moment, OFF, Tag, WARNING, Word};
 use super::viewer::Viewer;
 use crate::model::check::{Builtin, Check, Finding, FindingFilter, SiteCheck, Verdict};
-use crate::model::{Page, Paging};
+use crate::model::{Invalid, Page, Paging};
 use crate::service::diagnostics::CheckRun;
 use crate::service::{Action, Caller, Error, Result};
 use crate::web::Portal;
@@ -67,16 +67,16 @@ impl Word for Verdict {}
 impl Tag for Verdict {
     fn look(&self) -> (&'static str, &'static str) {
         match self {
-            Self::Failed => ("bad", "✕"),
-            Self::Warning => ("wait", "!"),
-            Self::Passed => ("ok", "✓"),
-            Self::Skipped => ("off", "–"),
+            Self::Failed => BAD,
+            Self::Warning => WARNING,
+            Self::Passed => GOOD,
+            Self::Skipped => OFF,
         }
     }
 }
 
 async fn run(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<String> {
-    let cluster = fields.optional("cluster", |name| Ok(name.into()))?;
+    let cluster = fields.stated("cluster");
     let run = CheckRun { checks: fields.all("check").into(), cluster, nodes: fields.text("nodes") };
     Ok(format!("Started {}.", (portal.service.run_checks(&caller, run).await?.len() as u64).of("check")))
 }
@@ -105,7 +105,7 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
     if fields.has("is_new")
         && portal.service.site_checks(&caller).await?.iter().any(|it| it.name.eq_ignore_ascii_case(&name))
     {
-        return Err(crate::model::Invalid::new("name", "A check has this name already.").into());
+        return Err(Invalid::new("name", "A check has this name already.").into());
     }
     let check = SiteCheck { name, script: fields.exact("script").into(), remedy, group, account };
     portal.service.set_site_check(&caller, check).await.map(|_| Redirect::to("/diagnostics"))

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::header::CONTENT_SECURITY_POLICY;
 use serde::Deserialize;
+use tokio::io::AsyncReadExt;
 
 use super::form::{Choice, choices};
 use super::show::{Figure, Moment};
@@ -18,10 +19,10 @@ use crate::model::files::{
     media_type, name_of, shown,
 };
 use crate::model::spec::MAX_SCRIPT_BYTES;
-use crate::model::{Paging, mode, units};
+use crate::model::{Paging, mode, shorten, units};
 use crate::service::files::{FileFilter, Files};
+use crate::service::jobs::Direction;
 use crate::service::{Caller, Error, Result};
-use crate::store::jobs::Direction;
 use crate::web::request::Query;
 use crate::web::{Portal, guards};
 
@@ -172,7 +173,6 @@ async fn edit(State(portal): State<Portal>, viewer: Viewer, Query(at): Query<At>
 
 /// A script to submit: its folder, a name for the job, and its text.
 pub async fn read_script(files: &Files<'_>, path: &str) -> Result<(String, String, String)> {
-    use tokio::io::AsyncReadExt;
     let path = files.describe(path).await?.path;
     let refuse = |why: &str| Error::Conflict(format!("{} cannot be a job's script: {why}.", shown(&path)));
     let folder = folder_of(&path);
@@ -190,7 +190,7 @@ pub async fn read_script(files: &Files<'_>, path: &str) -> Result<(String, Strin
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| refuse("it is not text in UTF-8"))?;
-    Ok((folder.into(), crate::model::shorten(&shown(name_of(&path)), 100), text))
+    Ok((folder.into(), shorten(&shown(name_of(&path)), 100), text))
 }
 
 #[derive(Template, WebTemplate)]

@@ -57,6 +57,16 @@ impl Fields {
         self.exact(name).trim().into()
     }
 
+    /// The same, or None if that leaves nothing.
+    pub fn stated(&self, name: &str) -> Option<String> {
+        Some(self.text(name)).filter(|text| !text.is_empty())
+    }
+
+    /// Names with commas between them. A name may hold spaces.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        self.exact(name).split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect()
+    }
+
     /// Words with commas or space between them.
     pub fn words(&self, name: &str) -> Vec<String> {
         self.exact(name).replace(',', " ").split_whitespace().map(String::from).collect()
@@ -84,6 +94,11 @@ pub fn number<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
     let number = text.replace(',', "").parse::<i64>().ok().filter(|_| is_grouped);
     let number = number.ok_or_else(|| format!("\"{text}\" is not a whole number"))?;
     T::try_from(number).map_err(|_| format!("{text} is too {}", if number < 0 { "small" } else { "large" }))
+}
+
+/// Reads `90` or `90 %`.
+pub fn percent<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    number(text.trim_end_matches(['%', ' ']))
 }
 
 /// The text of a field that may be empty.

@@ -22,7 +22,7 @@ pub fn outline(fields: &Fields) -> JobSpec {
 
 fn place_of(fields: &Fields, prefix: &str) -> TaskSpec {
     let text = |name: &str| fields.text(&format!("{prefix}{name}"));
-    let names = |name| text(name).split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+    let names = |name: &str| fields.list(&format!("{prefix}{name}"));
     TaskSpec {
         name: text("name"),
         // The field `kind` says whether it is a command or a script.

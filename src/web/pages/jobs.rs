@@ -55,9 +55,7 @@ async fn list(
 
 impl JobList {
     fn is_filtered(&self) -> bool {
-        ["q", "cluster", "state", "active", "owner", "project", "node", "cursor"]
-            .iter()
-            .any(|name| self.viewer.has(name))
+        self.viewer.has_any(&["q", "cluster", "state", "active", "owner", "project", "node", "cursor"])
     }
 
     fn may_cancel(&self, job: &Job) -> bool {

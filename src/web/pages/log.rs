@@ -8,7 +8,7 @@ use axum::routing::get;
 use jiff::{SignedDuration, Timestamp};
 
 use super::form::{Choice, choices, filled};
-use super::show::{Tag, Word};
+use super::show::{BAD, Moment, Tag, WARNING, Word};
 use super::viewer::Viewer;
 use crate::model::log::{LogEntry, LogFilter, LogLine, LogSource, Severity};
 use crate::model::{Page, Paging};
@@ -54,8 +54,7 @@ async fn show(
 
 impl LogPage {
     fn is_filtered(&self) -> bool {
-        let filters = ["q", "from", "to", "severity", "source", "cluster", "node", "job", "user", "cursor"];
-        filters.iter().any(|name| self.viewer.has(name))
+        self.viewer.has_any(&["q", "from", "to", "severity", "source", "cluster", "node", "job", "user", "cursor"])
     }
 
     /// This view, narrowed to a node or a job of a line's cluster.
@@ -88,8 +87,8 @@ impl Tag for Severity {
     fn look(&self) -> (&'static str, &'static str) {
         match self {
             Self::Info => ("off", "i"),
-            Self::Warning => ("wait", "!"),
-            Self::Error => ("bad", "✕"),
+            Self::Warning => WARNING,
+            Self::Error => BAD,
         }
     }
 }

@@ -16,6 +16,8 @@ mod groups;
 mod job;
 mod job_commands;
 mod job_form;
+mod job_preview;
+mod job_work;
 mod jobs;
 mod launches;
 mod log;
@@ -57,6 +59,7 @@ pub fn router(portal: &Portal) -> Router<Portal> {
         .merge(groups::routes())
         .merge(job::routes())
         .merge(job_commands::routes())
+        .merge(job_preview::routes())
         .merge(jobs::routes())
         .merge(launches::routes())
         .merge(log::routes())

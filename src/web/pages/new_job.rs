@@ -1,4 +1,4 @@
-//! The job form, empty or filled from another job, and the preview of what it would run.
+//! The job form, empty or filled from another job, a template or a file.
 
 use askama::Template;
 use askama_web::WebTemplate;
@@ -10,33 +10,23 @@ use serde::Deserialize;
 
 use super::files::read_script;
 use super::form::{Choice, Fields, choices, exact_memory, filled, number, priority_choices, word_choices};
-use super::graph::Graph;
 use super::job_form::{self, write_environment, write_words};
-use super::show::{Figure, Link, Moment};
+use super::show::{Figure, Link};
 use super::viewer::Viewer;
 use crate::formats::hpc_pack::JobFile;
-use crate::formats::sbatch::Headers;
-use crate::model::Invalid;
 use crate::model::cluster::{Cluster, Feature, JobChoices, Licenses, check_features};
-use crate::model::priority::Priority;
-use crate::model::rulebook::{DEFAULT_TEMPLATE, JobTemplate};
+use crate::model::rulebook::DEFAULT_TEMPLATE;
 use crate::model::settings::Settings;
 use crate::model::spec::{JobSpec, Notify, TaskKind, TaskSpec, Unit};
 use crate::model::sweep::Sweep;
 use crate::model::typed::{write_dependencies, write_licenses};
 use crate::model::units::exact_duration;
-use crate::service::jobs::JobPreview;
-use crate::service::{Action, Caller, Error, Result};
+use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::request::{Body, Query};
 
-const PREVIEWS_SHOWN: usize = 20;
-
 pub fn routes() -> Router<Portal> {
-    Router::new()
-        .route("/jobs/new", get(form).post(submit))
-        .route("/jobs/preview", post(preview))
-        .route("/jobs/import", post(import))
+    Router::new().route("/jobs/new", get(form).post(submit)).route("/jobs/import", post(import))
 }
 
 #[derive(Default, Deserialize)]
@@ -114,7 +104,7 @@ async fn filled_with(portal: &Portal, viewer: Viewer, cluster: &str, spec: JobSp
     let (service, caller) = (&portal.service, &viewer.caller);
     spec.check_repeatable()?;
     let settings = service.settings(caller)?;
-    let highest = if caller.may(Action::RaisePriority) { Priority::HIGHEST } else { settings.highest_user_priority };
+    let highest = viewer.highest_priority(&settings);
     let offered = service.job_choices(caller, cluster).await?;
     let mut priorities = priority_choices(highest, spec.priority.unwrap_or_default().min(highest));
     let too_high = spec.priority.filter(|asked| *asked > highest);
@@ -292,45 +282,11 @@ impl<'a> TaskFields<'a> {
 }
 
 async fn submit(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
-    let (mut spec, key) = (job_form::read(&fields)?, fields.optional("idempotency_key", |key| Ok(key.into()))?);
+    let (mut spec, key) = (job_form::read(&fields)?, fields.stated("idempotency_key"));
     let cluster = fields.text("cluster");
     if let Some(original) = fields.optional("environment_of", number)? {
         spec.base_env = portal.service.carried_environment(&caller, &cluster, original).await?;
     }
     let job = portal.service.submit(&caller, &cluster, spec, key).await?.job;
     Ok(Redirect::to(&job.url()))
-}
-
-#[derive(Template, WebTemplate)]
-#[template(path = "jobs/preview.html")]
-struct Previews {
-    /// Or what is still wrong, which is no error while someone types.
-    job: Result<JobPreview, Invalid>,
-    /// The form's script moves it below the tasks.
-    graph: Option<Graph>,
-    /// What the scripts ask for is shown even then.
-    headers: Headers,
-    /// The defaults and limits of the job's template.
-    template_rules: Vec<(&'static str, String)>,
-}
-
-async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Previews> {
-    let spec = job_form::read(&fields);
-    let headers = spec.as_ref().map(Headers::of).unwrap_or_default();
-    let job = match async { portal.service.preview(&caller, &fields.text("cluster"), spec?).await }.await {
-        Err(Error::Invalid(invalid)) => Err(invalid),
-        Err(Error::Conflict(message) | Error::Unavailable(message)) => Err(Invalid::new("", message)),
-        job => Ok(job?),
-    };
-    let template =
-        |job: &JobPreview| portal.service.rule::<JobTemplate>(&caller, &fields.text("cluster"), &job.template).ok();
-    let template_rules = job.as_ref().ok().and_then(template).map(|it| it.in_words()).unwrap_or_default();
-    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[]), headers, template_rules })
-}
-
-impl Previews {
-    /// A script's fault is the refusal itself, and needs no warning too.
-    fn warnings_beside(&self, task: usize, refusal: &str) -> Vec<String> {
-        self.headers.warnings(task).into_iter().filter(|warning| warning != refusal).collect()
-    }
 }

@@ -13,7 +13,7 @@ use super::viewer::Viewer;
 use crate::model::notice::{Notice, Pause};
 use crate::model::typed::parse_moment;
 use crate::service::notices::NewNotice;
-use crate::service::{Action, Caller, Error, Result};
+use crate::service::{Action, Caller, Result};
 use crate::web::Portal;
 use crate::web::request::Path;
 
@@ -34,9 +34,7 @@ struct Notices {
 }
 
 async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<Notices> {
-    if !viewer.caller.may(Action::PostNotice) {
-        return Err(Error::Forbidden("Only administrators may post notices and pause clusters.".into()));
-    }
+    viewer.require(Action::PostNotice, "post notices and pause clusters")?;
     Ok(Notices { notices: portal.service.notices(&viewer.caller).await?, now: Timestamp::now(), viewer })
 }
 
@@ -53,7 +51,7 @@ async fn remove(State(portal): State<Portal>, caller: Caller, Path(id): Path<i64
 async fn pause(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<String> {
     let pause =
         Pause { starts: fields.has("starts"), submissions: fields.has("submissions"), reason: fields.text("reason") };
-    let (cluster, what) = (fields.optional("cluster", |name| Ok(name.to_owned()))?, pause.what());
+    let (cluster, what) = (fields.stated("cluster"), pause.what());
     portal.service.pause_cluster(&caller, cluster.as_deref().unwrap_or("default"), Some(pause)).await?;
     Ok(format!("Paused job {what}."))
 }

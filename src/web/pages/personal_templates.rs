@@ -45,7 +45,7 @@ async fn import(State(portal): State<Portal>, caller: Caller, fields: Fields) ->
         return Err(Invalid::new("file", "Choose a template's file.").into());
     }
     let template = file::read("The file", fields.exact("text")).map_err(|it| Invalid::new("file", it.to_string()))?;
-    let name = fields.optional("name", |name| Ok(name.to_owned()))?.unwrap_or(template.name);
+    let name = fields.stated("name").unwrap_or(template.name);
     portal.service.save_template(&caller, PersonalTemplate { name, ..template }, fields.has("replaces")).await?;
     Ok(Redirect::to("/templates"))
 }

@@ -8,7 +8,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 
 use super::form::{Choice, Fields, choices, filled, number};
-use super::show::{BAD, Figure, GOOD, Link, Moment, OFF, RUNNING, Tag, WAITING, Word};
+use super::show::{Amount, BAD, Figure, GOOD, Link, Moment, OFF, RUNNING, Tag, WAITING, WARNING, Word};
 use super::viewer::Viewer;
 use crate::model::log::Severity;
 use crate::model::node::{Health, Node, NodeState};
@@ -175,11 +175,6 @@ async fn cloud_init(
     Ok(CloudInit { text: portal.service.pool_cloud_init(&caller, &name, fields.has("renew")).await? })
 }
 
-fn money(amount: &f64) -> String {
-    let cents = (amount * 100.0).round() as u64;
-    format!("{}.{:02}", (cents / 100).grouped(), cents % 100)
-}
-
 impl Word for PoolNodeState {}
 impl Word for PoolOutcome {}
 
@@ -199,7 +194,7 @@ impl Tag for PoolOutcome {
         match self {
             Self::Running => RUNNING,
             Self::Succeeded => GOOD,
-            Self::Partial => ("wait", "!"),
+            Self::Partial => WARNING,
             Self::Failed => BAD,
             Self::Canceled => OFF,
         }

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::charts::query_of;
 use super::form::{Choice, word_choices};
-use super::show::{Figure, Word};
+use super::show::{Amount, Figure, Word};
 use super::viewer::Viewer;
 use crate::model::Paging;
 use crate::model::report::{Grouping, Period, Report, ReportFilter, WastefulJob};
@@ -127,35 +127,3 @@ impl Reports {
 }
 
 impl Word for Grouping {}
-
-/// What is not known is a dash.
-trait Amount: Copy + Into<Option<f64>> {
-    fn shown(self, write: impl Fn(f64) -> String) -> String {
-        self.into().map_or_else(|| "–".into(), write)
-    }
-
-    fn money(self) -> String {
-        self.shown(|value| {
-            let hundredths = (value * 100.0).round() as u64;
-            format!("{}.{:02}", (hundredths / 100).grouped(), hundredths % 100)
-        })
-    }
-
-    fn amount(self) -> String {
-        self.shown(
-            |value| if value >= 100.0 || value == 0.0 { (value.round() as u64).grouped() } else { value.money() },
-        )
-    }
-
-    fn percent(self) -> String {
-        self.shown(|value| format!("{value:.1} %"))
-    }
-
-    /// Of seconds.
-    fn wait(self) -> String {
-        self.shown(|seconds| (seconds.round() as u64).duration())
-    }
-}
-
-impl Amount for f64 {}
-impl Amount for Option<f64> {}

@@ -7,14 +7,14 @@ use axum::extract::State;
 use axum::routing::get;
 use serde_json::json;
 
-use super::form::{Fields, exact_memory, filled, number, priority_choices};
+use super::form::{Fields, exact_memory, filled, number, percent, priority_choices};
 use super::show::Word;
 use super::viewer::Viewer;
 use crate::model::person::Role;
 use crate::model::priority::Priority;
 use crate::model::settings::Settings;
 use crate::model::units::{exact_duration, parse_duration, parse_memory};
-use crate::service::{Action, Caller, Error, Result};
+use crate::service::{Action, Caller, Result};
 use crate::web::Portal;
 
 pub fn routes() -> Router<Portal> {
@@ -29,9 +29,7 @@ struct SettingsPage {
 }
 
 async fn show(State(portal): State<Portal>, viewer: Viewer) -> Result<SettingsPage> {
-    if !viewer.caller.may(Action::ChangeSettings) {
-        return Err(Error::Forbidden("Only administrators may change the site's settings.".into()));
-    }
+    viewer.require(Action::ChangeSettings, "change the site's settings")?;
     Ok(SettingsPage { settings: portal.service.settings(&viewer.caller)?, viewer })
 }
 
@@ -52,19 +50,16 @@ async fn save(State(portal): State<Portal>, caller: Caller, fields: Fields) -> R
         ("kept_job_seconds", json!(fields.optional("kept_job_seconds", parse_duration)?)),
         ("kept_audit_seconds", json!(fields.optional("kept_audit_seconds", parse_duration)?)),
         ("alert_mail", json!(fields.words("alert_mail"))),
-        ("full_disk_percent", json!(required("full_disk_percent", |text| number(text.trim_end_matches([' ', '%'])))?)),
+        ("full_disk_percent", json!(required("full_disk_percent", percent)?)),
         ("stuck_queue_seconds", json!(required("stuck_queue_seconds", parse_duration)?)),
         ("check_interval_seconds", json!(fields.optional("check_interval_seconds", parse_duration)?)),
         ("health_check_seconds", json!(fields.optional("health_check_seconds", parse_duration)?)),
-        (
-            "auto_drain_percent",
-            json!(required("auto_drain_percent", |text| number(text.trim_end_matches([' ', '%'])))?),
-        ),
-        ("check_user", json!(Some(fields.text("check_user")).filter(|name| !name.is_empty()))),
+        ("auto_drain_percent", json!(required("auto_drain_percent", percent)?)),
+        ("check_user", json!(fields.stated("check_user"))),
         ("shared_folders", json!(lines("shared_folders"))),
         ("file_places", json!(lines("file_places"))),
         ("file_roots", json!(lines("file_roots"))),
-        ("quota_command", json!(Some(fields.text("quota_command")).filter(|command| !command.is_empty()))),
+        ("quota_command", json!(fields.stated("quota_command"))),
         ("shell_unattended_seconds", json!(required("shell_unattended_seconds", parse_duration)?)),
         ("app_idle_seconds", json!(fields.optional("app_idle_seconds", parse_duration)?)),
         ("sign_in_idle_seconds", json!(required("sign_in_idle_seconds", parse_duration)?)),

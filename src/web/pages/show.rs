@@ -95,6 +95,7 @@ pub trait Tag: Word {
 pub const WAITING: (&str, &str) = ("wait", "◔");
 pub const RUNNING: (&str, &str) = ("run", "▶");
 pub const GOOD: (&str, &str) = ("ok", "✓");
+pub const WARNING: (&str, &str) = ("wait", "!");
 pub const BAD: (&str, &str) = ("bad", "✕");
 pub const OFF: (&str, &str) = ("off", "–");
 
@@ -179,6 +180,8 @@ impl QrCode for String {}
 pub trait Moment {
     /// The browser rewrites it in the viewer's zone.
     fn time(&self) -> Safe<String>;
+    /// The same with its seconds, for a line of a log.
+    fn exact_time(&self) -> Safe<String>;
     /// How long ago it was.
     fn age(&self) -> String;
 }
@@ -186,6 +189,10 @@ pub trait Moment {
 impl Moment for Timestamp {
     fn time(&self) -> Safe<String> {
         Safe(format!(r#"<time datetime="{self:.0}">{}</time>"#, self.strftime("%Y-%m-%d %H:%M UTC")))
+    }
+
+    fn exact_time(&self) -> Safe<String> {
+        Safe(format!(r#"<time datetime="{self}" data-seconds>{}</time>"#, self.strftime("%Y-%m-%d %H:%M:%S UTC")))
     }
 
     fn age(&self) -> String {
@@ -224,6 +231,38 @@ pub trait Figure: Copy + Into<u64> {
 
 impl Figure for u32 {}
 impl Figure for u64 {}
+
+/// What is not known is a dash.
+pub trait Amount: Copy + Into<Option<f64>> {
+    fn shown(self, write: impl Fn(f64) -> String) -> String {
+        self.into().map_or_else(|| "–".into(), write)
+    }
+
+    fn money(self) -> String {
+        self.shown(|value| {
+            let hundredths = (value * 100.0).round() as u64;
+            format!("{}.{:02}", (hundredths / 100).grouped(), hundredths % 100)
+        })
+    }
+
+    fn amount(self) -> String {
+        self.shown(
+            |value| if value >= 100.0 || value == 0.0 { (value.round() as u64).grouped() } else { value.money() },
+        )
+    }
+
+    fn percent(self) -> String {
+        self.shown(|value| format!("{value:.1} %"))
+    }
+
+    /// Of seconds.
+    fn wait(self) -> String {
+        self.shown(|seconds| (seconds.round() as u64).duration())
+    }
+}
+
+impl Amount for f64 {}
+impl Amount for Option<f64> {}
 
 /// Something with a page of its own.
 pub trait Link {

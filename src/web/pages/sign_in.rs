@@ -117,25 +117,16 @@ async fn sign_in(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Re
 
 async fn replace_password(State(portal): State<Portal>, peer: Peer, fields: Fields) -> Response {
     let (username, next, current) = (fields.text("username"), fields.text("next"), fields.exact("current"));
-    match async {
-        portal
-            .service
-            .sign_in(&username, current, Some((new_password(&fields)?, fields.exact("code"))), peer.address)
-            .await
-    }
-    .await
-    {
+    let signed_in = async {
+        let replacement = (new_password(&fields)?, fields.exact("code"));
+        portal.service.sign_in(&username, current, Some(replacement), peer.address).await
+    };
+    match signed_in.await {
         Ok(progress) => onward(progress, &peer, username, next),
-        Err(error) => refused(
-            NewPassword {
-                next,
-                username,
-                reason: error.to_string(),
-                is_refused: true,
-                asks_for_code: fields.has("code"),
-            },
-            error,
-        ),
+        Err(error) => {
+            let (reason, asks_for_code) = (error.to_string(), fields.has("code"));
+            refused(NewPassword { next, username, reason, is_refused: true, asks_for_code }, error)
+        }
     }
 }
 

@@ -85,13 +85,7 @@ async fn add(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Re
         mail: fields.text("mail"),
         local: fields.has("local"),
         roles: fields.each("roles", str::parse)?,
-        groups: fields
-            .exact("groups")
-            .split(',')
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
-            .map(String::from)
-            .collect(),
+        groups: fields.list("groups"),
         account: Some(fields.text("account")),
         password: None,
         ssh_key: fields.has("ssh_key"),
@@ -100,9 +94,7 @@ async fn add(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Re
 }
 
 async fn import(State(portal): State<Portal>, viewer: Viewer) -> Result<Import> {
-    if !viewer.caller.may(Action::AddPerson) {
-        return Err(Error::Forbidden("Only administrators may add people.".into()));
-    }
+    viewer.require(Action::AddPerson, "add people")?;
     Ok(Import { viewer, writes_directory: portal.service.writes_directory() })
 }
 

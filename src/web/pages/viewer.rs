@@ -15,6 +15,8 @@ use super::show::Word;
 use super::sign_in::Outside;
 use crate::model::cluster::{Cluster, Feature};
 use crate::model::person::Role;
+use crate::model::priority::Priority;
+use crate::model::settings::Settings;
 use crate::service::{Action, Caller, Error};
 use crate::web::Portal;
 use crate::web::problem::{self, Problem};
@@ -119,6 +121,18 @@ impl Viewer {
         self.uri.path() == path
     }
 
+    /// For an administrator's form, which calls no operation that would refuse others until it is sent.
+    pub fn require(&self, action: Action, deed: &str) -> Result<(), Error> {
+        self.caller
+            .may(action)
+            .then_some(())
+            .ok_or_else(|| Error::Forbidden(format!("Only administrators may {deed}.")))
+    }
+
+    pub fn highest_priority(&self, site: &Settings) -> Priority {
+        if self.caller.may(Action::RaisePriority) { Priority::HIGHEST } else { site.highest_user_priority }
+    }
+
     pub fn role(&self) -> String {
         self.caller.person.roles.iter().max().unwrap_or(&Role::User).word()
     }
@@ -159,6 +173,10 @@ impl Viewer {
 
     pub fn has(&self, name: &str) -> bool {
         !self.parameter(name).is_empty()
+    }
+
+    pub fn has_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.has(name))
     }
 
     /// This page's address with one parameter changed, or removed if the value is empty.

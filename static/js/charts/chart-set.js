@@ -28,15 +28,6 @@ export class ChartSet extends Fetching {
     super.connectedCallback();
   }
 
-  /**
-   * @param {string} _
-   * @param {string | null} before
-   * @param {string | null} now
-   */
-  attributeChangedCallback(_, before, now) {
-    if (before !== null && before !== now) this.load();
-  }
-
   #begin() {
     const manner = {
       zoom: this.#zoom,

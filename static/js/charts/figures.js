@@ -7,7 +7,7 @@ import { AUTOMATIC } from '../live.js';
 
 const SHORT = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 });
 const WHOLE = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
-const SIZES = ['B', 'kB', 'MB', 'GB', 'TB', 'PB'];
+const SIZES = ['B', 'KB', 'MB', 'GB', 'TB', 'PB'];
 
 /**
  * @param {number} value
@@ -65,6 +65,16 @@ export class Fetching extends HTMLElement {
   disconnectedCallback() {
     document.removeEventListener('refreshed', this.#renew);
     this.#stop();
+  }
+
+  /**
+   * Its `observedAttributes` say what it shows.
+   * @param {string} _
+   * @param {string | null} before
+   * @param {string | null} now
+   */
+  attributeChangedCallback(_, before, now) {
+    if (before !== null && before !== now) this.load();
   }
 
   #stop() {

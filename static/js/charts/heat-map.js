@@ -51,15 +51,6 @@ export class HeatMap extends Fetching {
     super.connectedCallback();
   }
 
-  /**
-   * @param {string} _
-   * @param {string | null} before
-   * @param {string | null} now
-   */
-  attributeChangedCallback(_, before, now) {
-    if (before !== null && before !== now) this.load();
-  }
-
   #begin() {
     this.#hasBegun = true;
     const canvas = this.#canvas;

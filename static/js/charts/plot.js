@@ -75,7 +75,6 @@ export class Plot {
   /**
    * Shows its own metrics, of all that the chart has.
    * @param {Chart} chart
-   * @returns {boolean} whether any has a value
    */
   show(chart) {
     const own = this.metrics.flatMap((metric) => chart.series.filter((it) => it.metric === metric));
@@ -88,7 +87,6 @@ export class Plot {
     else delete this.#area.dataset.empty;
     if (isAlike && this.#plot) this.#plot.setData(this.#data(chart));
     else this.repaint();
-    return measured.length > 0;
   }
 
   repaint() {

@@ -94,7 +94,7 @@ const ended = new Set();
 /** @type {number | undefined} */
 let polling;
 
-const complain = refused(({ detail }) => notify(detail, 'bad'));
+export const complain = refused(({ detail }) => notify(detail, 'bad'));
 
 /**
  * @param {Operation} operation

@@ -1,6 +1,6 @@
 // Calls to the files API, on the cluster of the page, and how its answers are written.
 
-import { problemOf } from '../forms.js';
+import { NO_ANSWER, problemOf } from '../forms.js';
 
 const cluster = new URLSearchParams(location.search).get('cluster');
 
@@ -10,7 +10,7 @@ export class Refusal extends Error {
    * @param {number} status
    * @param {{detail: string, field?: string}} problem
    */
-  constructor(status, { detail, field } = { detail: 'The portal did not answer. Check your connection, and try again.' }) {
+  constructor(status, { detail, field } = NO_ANSWER) {
     super(detail);
     this.status = status;
     this.detail = detail;

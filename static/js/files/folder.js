@@ -1,9 +1,9 @@
 // The page of a folder: its buttons and dialogs.
 
-import { confirmed, find, notify, on } from '../dom.js';
+import { confirmed, find, inWords, on } from '../dom.js';
 import { clearRefusal, refuse } from '../forms.js';
 import { go } from '../live.js';
-import { askIfTaken, showChanges, start } from './activity.js';
+import { askIfTaken, complain, showChanges, start } from './activity.js';
 import { Refusal, address, call, count, get, join, nameOf, pathOf, post, refused } from './api.js';
 import { showModes } from './modes.js';
 import { pick } from './picker.js';
@@ -15,7 +15,6 @@ import './uploads.js';
 const NAMES_IN_QUESTION = 5;
 
 const here = () => pathOf(find('#folder', HTMLElement));
-const complain = refused(({ detail }) => notify(detail, 'bad'));
 const field = (/** @type {string} */ name) => find(`dialog [name=${name}]`, HTMLInputElement);
 
 /**
@@ -27,10 +26,9 @@ function chosenBy(button) {
   const found = button.closest('tr')?.querySelectorAll('[data-row]') ?? document.querySelectorAll('[data-row]:checked');
   const boxes = [...found].filter((box) => box instanceof HTMLInputElement);
   const names = boxes.map((box) => decodeURIComponent(box.value));
-  const labels = boxes.map((box) => box.dataset.row ?? '');
-  if (labels.length > NAMES_IN_QUESTION) labels.splice(NAMES_IN_QUESTION, Infinity, `${labels.length - NAMES_IN_QUESTION} more`);
+  const subject = inWords(boxes.map((box) => box.dataset.row ?? ''), NAMES_IN_QUESTION);
   const folder = here();
-  return { folder, names, boxes, paths: names.map((name) => join(folder, name)), subject: new Intl.ListFormat('en').format(labels) };
+  return { folder, names, boxes, paths: names.map((name) => join(folder, name)), subject };
 }
 
 /** What the open dialog is about. */

@@ -2,7 +2,7 @@
 // second window takes from the first only the shell that it shows.
 
 import { confirmed, find, notify, on } from '../dom.js';
-import { problemOf } from '../forms.js';
+import { NO_ANSWER, problemOf } from '../forms.js';
 import { Connection } from './connection.js';
 import { createTerminal, isFindKey } from './terminal.js';
 
@@ -121,7 +121,7 @@ class Tab {
  */
 async function call(method, path, body) {
   const response = await fetch(`/api/v1/shells${path}`, { method, body: JSON.stringify(body) }).catch(() => undefined);
-  if (!response) return { detail: 'The portal did not answer. Check your connection, and try again.' };
+  if (!response) return NO_ANSWER;
   if (!response.ok) return { ...(await problemOf(response)), status: response.status };
   return { answer: response.status === 204 ? undefined : await response.json() };
 }

@@ -16,11 +16,11 @@ use crate::model::files::{PDF, SVG, media_type, name_of, shown};
 use crate::service::files::Condition;
 use crate::service::{Caller, Result};
 use crate::web::Portal;
+use crate::web::guards::INERT;
 use crate::web::problem::Problem;
 use crate::web::request::Query;
 
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
-const INERT: &str = "default-src 'none'; frame-ancestors 'none'; sandbox";
 /// Browsers show a PDF in a viewer of their own, with its own origin, and not in a sandbox.
 const FRAMED: &str = "default-src 'none'; frame-ancestors 'self'";
 

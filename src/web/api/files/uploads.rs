@@ -1,6 +1,8 @@
 //! Resumable uploads: tus 1.0.0, with its extensions creation, creation-with-upload and termination.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
@@ -150,15 +152,11 @@ pub(super) fn number(headers: &HeaderMap, name: &str) -> Result<u64, Invalid> {
 }
 
 fn metadata(headers: &HeaderMap) -> HashMap<&str, String> {
-    use std::os::unix::ffi::OsStrExt;
     let text = headers.get("upload-metadata").and_then(|value| value.to_str().ok()).unwrap_or_default();
     let pairs = text.split(',').filter_map(|pair| {
         let (key, value) = pair.trim().split_once(' ')?;
         let bytes = BASE64_STANDARD_NO_PAD.decode(value.trim_end_matches('=')).ok()?;
-        Some((
-            key,
-            String::from_utf8(bytes).unwrap_or_else(|raw| os_text::encode(std::ffi::OsStr::from_bytes(raw.as_bytes()))),
-        ))
+        Some((key, String::from_utf8(bytes).unwrap_or_else(|raw| os_text::encode(OsStr::from_bytes(raw.as_bytes())))))
     });
     pairs.collect()
 }

@@ -13,7 +13,7 @@ use crate::service::nodes::{NewNodeRun, NodeRun, NodeRunResult, NodeRunState, No
 use crate::service::{Caller, Result};
 use crate::web::Portal;
 use crate::web::pages::form::{Choice, Fields, choices};
-use crate::web::pages::show::{Figure, Moment, Tag, Word};
+use crate::web::pages::show::{BAD, Figure, GOOD, Moment, RUNNING, Tag, WAITING, Word};
 use crate::web::pages::viewer::Viewer;
 use crate::web::request::{Path, Query};
 
@@ -30,14 +30,12 @@ impl Word for NodeRunState {}
 
 impl Tag for NodeRunState {
     fn look(&self) -> (&'static str, &'static str) {
-        use crate::model::job::JobState;
-        let like = match self {
-            Self::Waiting => JobState::Queued,
-            Self::Running => JobState::Running,
-            Self::Succeeded => JobState::Finished,
-            Self::Failed => JobState::Failed,
-        };
-        like.look()
+        match self {
+            Self::Waiting => WAITING,
+            Self::Running => RUNNING,
+            Self::Succeeded => GOOD,
+            Self::Failed => BAD,
+        }
     }
 }
 
@@ -79,11 +77,10 @@ async fn form(State(portal): State<Portal>, viewer: Viewer) -> Result<RunForm> {
 }
 
 async fn start(State(portal): State<Portal>, caller: Caller, fields: Fields) -> Result<Redirect> {
-    let stated = |name| Some(fields.text(name)).filter(|text| !text.is_empty());
     let select = NodeSelection {
-        nodes: stated("nodes"),
-        exclude: stated("exclude"),
-        group: stated("group"),
+        nodes: fields.stated("nodes"),
+        exclude: fields.stated("exclude"),
+        group: fields.stated("group"),
         ..Default::default()
     };
     // The form says that a * means all of them.

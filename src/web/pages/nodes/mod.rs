@@ -139,9 +139,7 @@ impl NodeList {
     }
 
     fn is_filtered(&self) -> bool {
-        ["q", "cluster", "state", "health", "group", "template", "nodes", "exclude", "cursor"]
-            .iter()
-            .any(|name| self.viewer.has(name))
+        self.viewer.has_any(&["q", "cluster", "state", "health", "group", "template", "nodes", "exclude", "cursor"])
     }
 }
 

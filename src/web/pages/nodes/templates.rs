@@ -94,7 +94,7 @@ fn read(fields: &Fields, name: String, old: NodeTemplate) -> Result<NodeTemplate
         provisioning_time_limit_seconds: limit("provisioning_time_limit_seconds", old.provisioning_time_limit_seconds)?,
         health_check: fields.exact("health_check").into(),
         health_check_time_limit_seconds: limit("health_check_time_limit_seconds", old.health_check_time_limit_seconds)?,
-        account: fields.optional("account", |name| Ok(name.into()))?.unwrap_or(old.account),
+        account: fields.stated("account").unwrap_or(old.account),
         workstation: workstation::read(fields)?,
     })
 }

@@ -2,14 +2,13 @@
 
 use crate::model::workstation::Workstation;
 use crate::model::{Invalid, units};
-use crate::web::pages::form::{Fields, filled, number};
+use crate::web::pages::form::{Fields, filled, percent};
 
 pub fn read(fields: &Fields) -> Result<Option<Workstation>, Invalid> {
     if !fields.has("workstation") {
         return Ok(None);
     }
     let seconds = |name| fields.optional(name, units::parse_duration).map(Option::unwrap_or_default);
-    let percent = |text: &str| number(text.trim_end_matches(['%', ' ']));
     Ok(Some(Workstation {
         hours: fields.text("workstation.hours").replace("\r\n", "\n"),
         time_zone: fields.text("workstation.time_zone"),

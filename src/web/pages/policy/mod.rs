@@ -20,7 +20,7 @@ use crate::model::rulebook::{Members, Rule, UserLimits};
 use crate::model::typed::{parse_licenses, parse_list, write_licenses};
 use crate::model::units::{exact_duration, parse_duration};
 use crate::model::{Invalid, Page, Paging};
-use crate::service::{Action, Caller, Error, Result, Service};
+use crate::service::{Action, Caller, Result, Service};
 use crate::web::Portal;
 use crate::web::request::{Path, Query};
 
@@ -63,8 +63,7 @@ fn detour(service: &Service, viewer: &Viewer) -> Result<Option<Response>> {
 }
 
 fn require_admin(viewer: &Viewer) -> Result<()> {
-    let refusal = || Error::Forbidden("Only administrators may change a cluster's policy.".into());
-    viewer.caller.may(Action::ChangePolicy).then_some(()).ok_or_else(refusal)
+    viewer.require(Action::ChangePolicy, "change a cluster's policy")
 }
 
 fn back_to(page: &str, cluster: &str) -> Redirect {
