@@ -1,5 +1,7 @@
 //! What a cluster's scheduler can do, and what it has beside jobs and nodes.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -172,6 +174,18 @@ pub struct Gpus {
     pub kind: String,
     pub count: u32,
     pub in_use: u32,
+}
+
+impl Gpus {
+    /// One for each type.
+    pub fn summed(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut sums = BTreeMap::<String, (u32, u32)>::new();
+        for Self { kind, count, in_use } in all {
+            let sum = sums.entry(kind).or_default();
+            *sum = (sum.0 + count, sum.1 + in_use);
+        }
+        sums.into_iter().map(|(kind, (count, in_use))| Self { kind, count, in_use: in_use.min(count) }).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -25,7 +25,7 @@ pub enum JobCommand {
 /// A change to a job of a cluster that has [`Feature::Workflows`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Amendment {
-    /// They may depend on the tasks that it has.
+    /// Basic ones, which may depend on the tasks that it has. A refusal names a task by its place in the whole job.
     AddTasks(Vec<TaskSpec>),
     Change(JobChange),
     /// Another description, for a job of which nothing has run. Unless it is `submitted`, the job stays configuring.

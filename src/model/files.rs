@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::mode::ModeChange;
+pub use super::spec::MAX_PATH_BYTES;
 use super::{Invalid, os_text, shorten, units, words};
 
-pub const MAX_PATH_BYTES: usize = 4095;
 /// How many paths one operation may name.
 pub const MAX_PATHS: usize = 1000;
 const MAX_SITE_FOLDERS: usize = 32;

@@ -160,6 +160,20 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     Err(Invalid::new(field, format!("{shown:?} is not a usable name: {rule}.")))
 }
 
+/// Checks a number against its bounds, which `show` puts in words.
+fn check_between(
+    field: &str,
+    value: Option<u64>,
+    least: u64,
+    most: u64,
+    show: fn(u64) -> String,
+) -> Result<(), Invalid> {
+    if value.is_some_and(|value| !(least..=most).contains(&value)) {
+        return Err(Invalid::new(field, format!("Choose between {} and {}.", show(least), show(most))));
+    }
+    Ok(())
+}
+
 /// The first `chars` characters of `text`, with an ellipsis if any were cut.
 pub fn shorten(text: &str, chars: usize) -> String {
     match text.char_indices().nth(chars) {

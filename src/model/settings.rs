@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::person::Role;
 use super::priority::Priority;
 use super::spec::{JobSpec, MAX_MEMORY_MB, MAX_TIME_LIMIT_SECONDS, MIN_MEMORY_MB};
-use super::{Invalid, files, units};
+use super::{Invalid, check_between, files, units};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -106,26 +106,20 @@ impl Default for Settings {
 impl Settings {
     pub fn check(&self) -> Result<(), Invalid> {
         const YEAR: u64 = 366 * 86400;
-        let within = |field: &str, value: Option<u64>, least: u64, most: u64, show: fn(u64) -> String| match value {
-            Some(value) if !(least..=most).contains(&value) => {
-                Err(Invalid::new(field, format!("Choose between {} and {}.", show(least), show(most))))
-            }
-            _ => Ok(()),
-        };
         let (memory, time) = (units::memory, units::duration);
-        within("default_cores", Some(self.default_cores.into()), 1, 4096, units::grouped)?;
-        within("default_memory_per_core_mb", self.default_memory_per_core_mb, MIN_MEMORY_MB, 1 << 20, memory)?;
-        within("default_time_limit_seconds", self.default_time_limit_seconds, 1, MAX_TIME_LIMIT_SECONDS, time)?;
-        within("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
-        within("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
-        within("kept_log_lines", Some(self.kept_log_lines), 1000, 100_000_000, units::grouped)?;
-        within("kept_job_seconds", self.kept_job_seconds, 7 * 86400, 30 * YEAR, time)?;
-        within("kept_audit_seconds", self.kept_audit_seconds, 30 * 86400, 30 * YEAR, time)?;
-        within("full_disk_percent", Some(self.full_disk_percent.into()), 10, 100, units::grouped)?;
-        within("stuck_queue_seconds", Some(self.stuck_queue_seconds), 1, YEAR, time)?;
-        within("check_interval_seconds", self.check_interval_seconds, 10, YEAR, time)?;
-        within("health_check_seconds", self.health_check_seconds, 1, YEAR, time)?;
-        within("auto_drain_percent", Some(self.auto_drain_percent.into()), 0, 100, units::grouped)?;
+        check_between("default_cores", Some(self.default_cores.into()), 1, 4096, units::grouped)?;
+        check_between("default_memory_per_core_mb", self.default_memory_per_core_mb, MIN_MEMORY_MB, 1 << 20, memory)?;
+        check_between("default_time_limit_seconds", self.default_time_limit_seconds, 1, MAX_TIME_LIMIT_SECONDS, time)?;
+        check_between("cancel_grace_seconds", Some(self.cancel_grace_seconds), 0, 3600, time)?;
+        check_between("kept_output_mb", Some(self.kept_output_mb), 16, MAX_MEMORY_MB, memory)?;
+        check_between("kept_log_lines", Some(self.kept_log_lines), 1000, 100_000_000, units::grouped)?;
+        check_between("kept_job_seconds", self.kept_job_seconds, 7 * 86400, 30 * YEAR, time)?;
+        check_between("kept_audit_seconds", self.kept_audit_seconds, 30 * 86400, 30 * YEAR, time)?;
+        check_between("full_disk_percent", Some(self.full_disk_percent.into()), 10, 100, units::grouped)?;
+        check_between("stuck_queue_seconds", Some(self.stuck_queue_seconds), 1, YEAR, time)?;
+        check_between("check_interval_seconds", self.check_interval_seconds, 10, YEAR, time)?;
+        check_between("health_check_seconds", self.health_check_seconds, 1, YEAR, time)?;
+        check_between("auto_drain_percent", Some(self.auto_drain_percent.into()), 0, 100, units::grouped)?;
         self.check_user.iter().try_for_each(|name| super::check_name("check_user", name))?;
         if self.alert_mail.len() > 20 || self.alert_mail.iter().any(|it| it.parse::<lettre::Address>().is_err()) {
             return Err(Invalid::new("alert_mail", "Name up to 20 mail addresses, such as hpc@example.org."));
@@ -147,10 +141,10 @@ impl Settings {
         if self.quota_command.as_ref().is_some_and(|command| command.len() > 4096 || command.contains('\0')) {
             return Err(Invalid::new("quota_command", "The command is at most 4,096 bytes of text."));
         }
-        within("shell_unattended_seconds", Some(self.shell_unattended_seconds), 5, YEAR, time)?;
-        within("app_idle_seconds", self.app_idle_seconds, 2, YEAR, time)?;
-        within("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
-        within("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
+        check_between("shell_unattended_seconds", Some(self.shell_unattended_seconds), 5, YEAR, time)?;
+        check_between("app_idle_seconds", self.app_idle_seconds, 2, YEAR, time)?;
+        check_between("sign_in_idle_seconds", Some(self.sign_in_idle_seconds), 120, YEAR, time)?;
+        check_between("sign_in_limit_seconds", Some(self.sign_in_limit_seconds), 120, YEAR, time)
     }
 
     /// Fills in what a job leaves to the site.

@@ -77,6 +77,13 @@ impl FromStr for Timetable {
     }
 }
 
+/// The zone that someone typed for a timetable. None if they left it empty.
+pub fn parse_zone(text: &str) -> Result<Option<TimeZone>, String> {
+    let name = text.trim().replace(' ', "_");
+    let unknown = |_| format!("The head knows no time zone {:?}. Write it like Europe/Oslo.", shorten(&name, 60));
+    (!name.is_empty()).then(|| TimeZone::get(&name)).transpose().map_err(unknown)
+}
+
 /// With commas or spaces between them.
 fn items<T>(text: &str, default: &str, read: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let text = Vec::from_iter(text.split('-').map(str::trim)).join("-").replace(',', " ");

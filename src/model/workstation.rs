@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::timetable::{Hours, Timetable};
-use super::{Invalid, shorten, units};
+use super::timetable::{Hours, Timetable, parse_zone};
+use super::{Invalid, units};
 
 const MAX_SECONDS: u64 = 24 * 3600;
 
@@ -98,13 +98,7 @@ impl Workstation {
         if self.max_cpu_percent.is_some_and(|percent| !(1..100).contains(&percent)) {
             return Err(refuse("max_cpu_percent", "This is a percentage from 1 to 99.".into()));
         }
-        let name = self.time_zone.trim().replace(' ', "_");
-        let zone = (!name.is_empty()).then(|| TimeZone::get(&name)).transpose().map_err(|_| {
-            refuse(
-                "time_zone",
-                format!("The head knows no time zone {:?}. Write it like Europe/Oslo.", shorten(&name, 60)),
-            )
-        })?;
+        let zone = parse_zone(&self.time_zone).map_err(|why| refuse("time_zone", why))?;
         let is_watched = self.idle_seconds > 0;
         Ok(Terms {
             timetable: self.hours.parse().map_err(|why| refuse("hours", why))?,

@@ -109,6 +109,11 @@ impl Ask {
             && self.only_node.is_none_or(|only| only == node.key)
     }
 
+    /// The nodes that would do, whether or not they take work now.
+    pub fn candidates<'a>(&'a self, nodes: &'a Nodes) -> impl Iterator<Item = &'a Node> {
+        self.classes(nodes).flat_map(|(_, class)| nodes.among(&class.all)).filter(|node| self.admits(node))
+    }
+
     pub fn available<'a>(&'a self, nodes: &'a Nodes) -> impl Iterator<Item = &'a Node> {
         self.classes(nodes).flat_map(|(_, class)| nodes.among(&class.available)).filter(|node| self.admits(node))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Demand, NEVER, Plan, Planner, Step, Time, WaitReason};
+use super::{Demand, NEVER, Plan, Planner, Time, WaitReason};
 use crate::model::JobKey;
 
 /// Bounds the time that a forecast takes, in the steps of [`Planner::size`].
@@ -57,18 +57,13 @@ impl Planner {
             self.jobs.iter().map(|(job, it)| (*job, it.demand.started.is_some())).collect();
         for _ in 0..(MAX_WORK / self.size().max(1)).clamp(1, MAX_EVENTS) {
             for (job, step) in self.review(now).steps {
-                let nodes = match step {
-                    Step::Keep { node, .. } => vec![node],
-                    Step::Run { parts, .. } => parts.iter().map(|part| part.node).collect(),
-                    Step::Resume | Step::GiveWay { .. } => continue,
-                };
-                for node in nodes {
+                for node in step.nodes() {
                     let until = self.nodes.holding(node, job).map_or(NEVER, |holding| holding.until);
                     releases.entry(until.max(now + 1)).or_default().push((job, node));
-                }
-                if !was_started[&job] && !starts.contains_key(&job) {
-                    starts.insert(job, now);
-                    unstarted -= 1;
+                    if !was_started[&job] && !starts.contains_key(&job) {
+                        starts.insert(job, now);
+                        unstarted -= 1;
+                    }
                 }
             }
             let next_release = releases.keys().next().copied().filter(|time| *time != NEVER);

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Availability, Build, Demand, Misfit, Offer, Planner, Step, Time, Want};
+use super::{Availability, Build, Demand, Misfit, Offer, Planner, Time, Want};
 use crate::model::{JobKey, NodeKey};
 
 /// Above those of real nodes, which therefore fill first.
@@ -57,15 +57,8 @@ impl Planner {
                 phantoms.extend(std::iter::repeat_n((stage, index), count as usize));
                 let mut places = HashMap::<JobKey, BTreeSet<usize>>::new();
                 for (job, step) in self.review(now).steps {
-                    let nodes = match step {
-                        Step::Keep { node, .. } => vec![node],
-                        Step::Run { parts, .. } => parts.iter().map(|part| part.node).collect(),
-                        Step::Resume | Step::GiveWay { .. } => continue,
-                    };
-                    places
-                        .entry(job)
-                        .or_default()
-                        .extend(nodes.iter().filter_map(|it| usize::try_from(it.0 - FIRST_KEY).ok()));
+                    let new = step.nodes().into_iter().filter_map(|node| usize::try_from(node.0 - FIRST_KEY).ok());
+                    places.entry(job).or_default().extend(new);
                 }
                 for (job, places) in places.into_iter().filter(|(_, places)| !places.is_empty()) {
                     if stage < Stage::Beyond {

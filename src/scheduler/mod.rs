@@ -68,6 +68,17 @@ pub enum Step {
     GiveWay { node: NodeKey, to: JobKey },
 }
 
+impl Step {
+    /// Those on which it gives its job something new.
+    fn nodes(&self) -> Vec<NodeKey> {
+        match self {
+            Self::Keep { node, .. } => vec![*node],
+            Self::Run { parts, .. } => parts.iter().map(|part| part.node).collect(),
+            Self::Resume | Self::GiveWay { .. } => Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Plan {
     pub steps: Vec<(JobKey, Step)>,
@@ -135,7 +146,7 @@ impl Planner {
         }
     }
 
-    /// A job's user, project and licences never change.
+    /// A job's user, project and licences must not change once it has started, or the meters would go wrong.
     pub fn set_demand(&mut self, job: JobKey, demand: Demand) {
         let entry = self.jobs.entry(job).or_default();
         if entry.demand != demand {

@@ -227,11 +227,8 @@ impl Planner {
         let misfit = || Misfit::of(&self.nodes, &demand.terms, shapes[0], demand.started.is_none());
         let unavailable = || {
             let would_do = |ask: Ask| {
-                let all = ask.classes(&self.nodes).flat_map(|(_, class)| self.nodes.among(&class.all));
-                ask.fits_on(
-                    &self.nodes,
-                    all.filter(|node| node.availability != Availability::Closed && ask.admits(node)),
-                )
+                let open = ask.candidates(&self.nodes).filter(|node| node.availability != Availability::Closed);
+                ask.fits_on(&self.nodes, open)
             };
             let needs_workstations = Ask::all(&demand.terms, shapes[0], demand.started.is_none()).any(would_do);
             if needs_workstations { WaitReason::Workstations } else { WaitReason::NodesUnavailable }

@@ -79,8 +79,7 @@ impl Misfit {
     pub(super) fn of(nodes: &Nodes, terms: &Arc<Terms>, shape: &Arc<Shape>, is_start: bool) -> Option<Self> {
         let mut misfits = Vec::new();
         for ask in Ask::all(terms, shape, is_start) {
-            let all = ask.classes(nodes).flat_map(|(_, class)| nodes.among(&class.all)).filter(|node| ask.admits(node));
-            if ask.fits_on(nodes, all) {
+            if ask.fits_on(nodes, ask.candidates(nodes)) {
                 return None;
             }
             misfits.push(Self::cause(nodes, &ask));
@@ -103,10 +102,7 @@ impl Misfit {
         let is_socket = terms.unit == Unit::Socket;
         let cores = |it: &Class| u64::from(if is_socket { it.build.cores_per_socket() } else { it.build.cores });
         let gpus = |it: &Class| u64::from(it.build.gpus_like(&terms.gpu_type).count());
-        let is_missing = |name: &&String| {
-            let mut suitable = ask.classes(nodes).flat_map(|(_, class)| nodes.among(&class.all));
-            !suitable.any(|node| node.name == **name && ask.admits(node))
-        };
+        let is_missing = |name: &&String| ask.candidates(nodes).all(|node| node.name != **name);
         if leaves_none(&|_| true).is_some() {
             Self::NoNodes
         } else if leaves_none(&|it| any_group.is_in_groups(&it.build)).is_some() {
@@ -139,14 +135,12 @@ impl Misfit {
 }
 
 fn units_of(number: u64, unit: Unit, shape: Option<&Shape>) -> String {
-    match unit {
-        Unit::Core if shape.is_some_and(|shape| shape.gpus == 0) => {
-            count(number * u64::from(shape.map_or(1, |it| it.cores)), "core")
-        }
-        Unit::Gpu if shape.is_some() => count(number * u64::from(shape.map_or(1, |it| it.gpus)), "GPU"),
-        Unit::Core | Unit::Gpu => count(number, "unit"),
-        Unit::Socket => count(number, "whole socket"),
-        Unit::Node => count(number, "whole node"),
+    match (unit, shape) {
+        (Unit::Core, Some(shape)) if shape.gpus == 0 => count(number * u64::from(shape.cores), "core"),
+        (Unit::Gpu, Some(shape)) => count(number * u64::from(shape.gpus), "GPU"),
+        (Unit::Core | Unit::Gpu, _) => count(number, "unit"),
+        (Unit::Socket, _) => count(number, "whole socket"),
+        (Unit::Node, _) => count(number, "whole node"),
     }
 }
 

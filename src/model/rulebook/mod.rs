@@ -18,7 +18,7 @@ pub use self::reservation::Booking;
 pub use self::template::{DEFAULT_TEMPLATE, FieldRule, JobTemplate};
 use super::cluster::Feature;
 use super::policy::{Policy, ProjectRules, Rules, UseLimits};
-use super::{Invalid, check_label, check_name, units};
+use super::{Invalid, check_between, check_label, check_name, units};
 
 /// Of each kind, for one cluster.
 pub const MAX_RULES: usize = 10_000;
@@ -206,13 +206,9 @@ impl Rule for UserLimits {
 impl Policy {
     /// Brings it to its stored form.
     pub fn checked(self) -> Result<Self, Invalid> {
-        let within = |field: &str, value: u64, least: u64, most: u64, show: fn(u64) -> String| {
-            let refusal = || Invalid::new(field, format!("Choose between {} and {}.", show(least), show(most)));
-            (least..=most).contains(&value).then_some(()).ok_or_else(refusal)
-        };
-        within("priority_bias", self.priority_bias.into(), 1, 10, units::grouped)?;
-        within("backfill_depth", self.backfill_depth.into(), 0, 10_000, units::grouped)?;
-        within("half_life_seconds", self.half_life_seconds, 60, 366 * 86400, units::duration)?;
+        check_between("priority_bias", Some(self.priority_bias.into()), 1, 10, units::grouped)?;
+        check_between("backfill_depth", Some(self.backfill_depth.into()), 0, 10_000, units::grouped)?;
+        check_between("half_life_seconds", Some(self.half_life_seconds), 60, 366 * 86400, units::duration)?;
         if self.licenses.len() > MAX_LICENSES {
             return Err(Invalid::new("licenses", "A cluster has at most 1,000 kinds of licence."));
         }

@@ -8,9 +8,9 @@ use utoipa::ToSchema;
 use super::{Members, Named, Rule, Rulebook, Shelf, Who, check_title, is_same, shelved};
 use crate::model::cluster::Feature;
 use crate::model::policy::UseLimits;
-use crate::model::{Invalid, check_label, units, words};
+use crate::model::{Invalid, check_between, check_label, units, words};
 
-const MAX_SHARES: u32 = 1_000_000;
+const MAX_SHARES: u64 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -123,9 +123,7 @@ impl Rule for Project {
         check_title(&self.name, &self.description)?;
         check_label("lead", &self.lead)?;
         self.members.check()?;
-        if !(1..=MAX_SHARES).contains(&self.shares) {
-            return Err(Invalid::new("shares", format!("Choose between 1 and {}.", units::grouped(MAX_SHARES))));
-        }
+        check_between("shares", Some(self.shares.into()), 1, MAX_SHARES, units::grouped)?;
         for (field, amount) in [("budget.core_hours", self.budget.core_hours), ("budget.cost", self.budget.cost)] {
             if amount.is_some_and(|amount| !(0.0..=1e12).contains(&amount)) {
                 return Err(Invalid::new(field, "A budget is between 0 and a million million."));

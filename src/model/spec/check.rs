@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::*;
 use crate::model::exit_codes::ExitCodes;
-use crate::model::{check_label, check_name, hostlist, shorten, units};
+use crate::model::{check_between, check_label, check_name, hostlist, shorten, units};
 
-const MAX_UNITS: u32 = 10_000_000;
+const MAX_UNITS: u64 = 10_000_000;
 const MAX_DRAFT_BYTES: usize = 4 << 20;
 const MAX_RETRIES: u32 = 100;
 const MAX_ENTRIES: usize = 100;
@@ -252,10 +252,8 @@ fn check_kind(task: &TaskSpec) -> Result<(), Invalid> {
 }
 
 fn check_units(least: Option<u32>, most: Option<u32>) -> Result<(), Invalid> {
-    for (field, count) in [("min_units", least), ("max_units", most)] {
-        let message = format!("Choose between 1 and {}.", units::grouped(MAX_UNITS));
-        refuse_if(count.is_some_and(|count| !(1..=MAX_UNITS).contains(&count)), field, &message)?;
-    }
+    check_between("min_units", least.map(u64::from), 1, MAX_UNITS, units::grouped)?;
+    check_between("max_units", most.map(u64::from), 1, MAX_UNITS, units::grouped)?;
     refuse_if(most.is_some() && most < least, "max_units", "The maximum is below the minimum.")
 }
 

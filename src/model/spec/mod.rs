@@ -216,6 +216,12 @@ impl JobSpec {
         task
     }
 
+    /// What messages call the task at `index`: its name, or else its number.
+    pub fn task_label(&self, index: usize) -> String {
+        let name = &self.tasks[index].name;
+        if name.is_empty() { (index + 1).to_string() } else { name.clone() }
+    }
+
     /// The cores and the stated memory of one unit of the task at `index`.
     pub fn needs(&self, index: usize) -> (u32, Option<u64>) {
         let task = &self.tasks[index];

@@ -24,8 +24,11 @@ impl Ledger {
         (by, reason): (&str, &str),
         free: &mut dyn Iterator<Item = String>,
     ) -> Result<Option<PoolOperation>, Invalid> {
-        let (target, Self { terms, .. }) = (self.target(), &*self);
+        let (target, terms) = (self.target(), &self.terms);
         let state_of = |name: &String| self.members.iter().rfind(|it| it.node.name == *name).map(|it| it.node.state);
+        let too_many = |field: &str| {
+            Invalid::new(field, format!("{} has at most {}.", terms.name, units::count(terms.max, "node")))
+        };
         let (kind, old, new) = match request {
             Request::Resume(ref names) | Request::Suspend(ref names)
                 if let Some(other) = names.iter().find(|it| !terms.slurm_nodes.contains(it)) =>
@@ -45,10 +48,7 @@ impl Ledger {
                 return Err(Invalid::new("", format!("Slurm decides which nodes of {} run. Use {how}.", terms.name)));
             }
             Request::Resize(size) if size > terms.max => {
-                return Err(Invalid::new(
-                    "size",
-                    format!("{} has at most {}.", terms.name, units::count(terms.max, "node")),
-                ));
+                return Err(too_many("size"));
             }
             Request::Resize(size) if size <= target => {
                 // Force also ends the wait of an earlier shrink.
@@ -79,10 +79,7 @@ impl Ledger {
             return Err(Invalid::new("", format!("{} has reached its spending cap for this month.", terms.name)));
         }
         if kind == Kind::Grow && !unknown.is_empty() && target + unknown.len() as u32 > terms.max {
-            return Err(Invalid::new(
-                "nodes",
-                format!("{} has at most {}.", terms.name, units::count(terms.max, "node")),
-            ));
+            return Err(too_many("nodes"));
         }
         if old.is_empty() && new.is_empty() {
             return Ok(None);
