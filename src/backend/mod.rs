@@ -5,6 +5,7 @@
 //! effect and its audit record are committed.
 
 pub mod builtin;
+mod history;
 mod node_command;
 pub mod slurm;
 
@@ -22,6 +23,10 @@ use crate::model::spec::JobSpec;
 use crate::model::{Invalid, JobKey, NodeKey};
 use crate::scheduler::{Prospect, Stage};
 use crate::store::Store;
+
+const HEARTBEATS_UNTIL_UNREACHABLE: u32 = 6;
+/// What the agent of a removed node is told.
+const REMOVED: &str = "Its node was removed. Join again with a new command from the Nodes page.";
 
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
@@ -175,4 +180,8 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     Unavailable(String),
+}
+
+fn conflict<T>(message: &str) -> Result<T, Error> {
+    Err(Error::Conflict(message.into()))
 }

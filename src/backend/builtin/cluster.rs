@@ -15,6 +15,7 @@ use super::job::{ActiveJob, Stop};
 use super::nodes::Member;
 use super::standing::Orders;
 use super::workstations::Templates;
+use crate::backend::HEARTBEATS_UNTIL_UNREACHABLE;
 use crate::hub::Link;
 use crate::link::control::ToAgent;
 use crate::model::cluster::ClusterStatus;
@@ -27,7 +28,6 @@ use crate::store::changes::Changes;
 use crate::store::jobs::PastJob;
 use crate::store::node_groups::HourlyRates;
 
-const HEARTBEATS_UNTIL_UNREACHABLE: u32 = 6;
 const TICKS_PER_HEARTBEAT: u32 = 5;
 /// What fair share and the prediction of run times know after a restart.
 const PAST_JOBS: u32 = 50_000;

@@ -18,11 +18,11 @@ use crate::scheduler::{Time, WaitReason};
 const DEPTH: usize = 200;
 
 /// The jobs at the front in their order, and the starts of some.
-pub type Outlook = (Vec<JobKey>, HashMap<JobKey, Time>);
+pub type Projection = (Vec<JobKey>, HashMap<JobKey, Time>);
 
 impl Cluster {
     /// None if the last one still holds.
-    pub fn begin_forecast(&mut self) -> Option<JoinHandle<Outlook>> {
+    pub fn begin_forecast(&mut self) -> Option<JoinHandle<Projection>> {
         let front = std::mem::take(&mut self.has_forecast_aged).then(|| self.planner.front(DEPTH))?;
         let queued: Vec<_> = front.iter().copied().filter(|job| self.jobs[job].job.state == JobState::Queued).collect();
         if queued.is_empty() || self.pause.is_some() {
@@ -33,7 +33,7 @@ impl Cluster {
         Some(tokio::task::spawn_blocking(move || (queued, planner.forecast(now))))
     }
 
-    pub fn take_forecast(&mut self, (queued, starts): Outlook) {
+    pub fn take_forecast(&mut self, (queued, starts): Projection) {
         let former = std::mem::replace(&mut self.forecast_jobs, queued.clone());
         let mut places: HashMap<_, _> = former.into_iter().map(|job| (job, None)).collect();
         places.extend(queued.into_iter().zip((1..).map(Some)));

@@ -85,6 +85,7 @@ impl Cluster {
             allocation.lent = None;
             allocation.resize(job, now);
         }
+        // With nothing lent, this ends the suspension.
         self.lent_by(job, now);
         self.jobs.get_mut(&job).expect("it is active").log_mishap(
             JobEventKind::Resumed,

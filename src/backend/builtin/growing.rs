@@ -35,7 +35,7 @@ impl Builtin {
 }
 
 impl Cluster {
-    /// Or else a job that only a pool could hold would be told that nothing can, until the pools' next round.
+    /// Without this, a job that only a pool could hold would hear that no node can, until the pools' next round.
     pub fn tell_of_pools_at_once(&mut self, job: &mut ActiveJob) {
         if !self.site.orders.borrow().pools.is_empty() && self.planner.misfit(&job.full_demand()).is_some() {
             job.tidings = Some((Stage::Allowed, NEEDS_A_POOL.into()));

@@ -10,19 +10,15 @@ use super::grant::{Cut, CutKind};
 use super::job::{ActiveJob, Hold, Stop};
 use super::records::Fate;
 use super::rerunning::Rerun;
-use crate::backend::{Error, JobOrder};
+use crate::backend::{Error, JobOrder, conflict};
 use crate::model::command::{Amendment, JobChange, JobCommand, JobPart, Manner};
 use crate::model::job::JobEventKind;
 use crate::model::node::Health;
-use crate::model::spec::{JobSpec, TaskKind, TaskSpec};
-use crate::model::{AllocationKey, GrantKey, Invalid, JobKey, check_label, sweep};
+use crate::model::spec::{JobSpec, TaskSpec};
+use crate::model::{AllocationKey, GrantKey, Invalid, JobKey, check_label, sweep, units};
 
 /// Subtasks, by their task.
 pub type Selection = Vec<(u32, Range<u32>)>;
-
-pub fn conflict<T>(message: &str) -> Result<T, Error> {
-    Err(Error::Conflict(message.into()))
-}
 
 impl Cluster {
     pub async fn command_job(&mut self, order: &JobOrder) -> Result<Result<(), Error>> {
@@ -163,27 +159,13 @@ impl Cluster {
     }
 
     fn add_tasks(&mut self, key: JobKey, tasks: Vec<TaskSpec>, by: &str) -> Result<(), Error> {
-        let job = &self.jobs[&key];
-        let (mut spec, first) = (JobSpec::clone(&job.spec), job.tasks.len());
-        if let Some(index) = tasks.iter().position(|task| task.kind != TaskKind::Basic) {
-            return Err(Invalid::new(format!("tasks[{index}].kind"), "Only basic tasks can be added to a job.").into());
-        }
+        let (mut spec, count) = (JobSpec::clone(&self.jobs[&key].spec), units::count(tasks.len() as u64, "task"));
         spec.stated
             .iter_mut()
             .for_each(|it| it.tasks.extend(tasks.iter().map(|task| TaskSpec { batch: None, ..task.clone() })));
         spec.tasks.extend(tasks);
-        let count = spec.tasks.len() - first;
-        self.check_and_set_spec(key, spec).map_err(|error| match error {
-            Error::Invalid(fault) => {
-                let renumber = |(index, rest): (&str, &str)| {
-                    Some(format!("tasks[{}]{rest}", index.parse::<usize>().ok()?.checked_sub(first)?))
-                };
-                let field = fault.field.strip_prefix("tasks[").and_then(|it| it.split_once(']')).and_then(renumber);
-                Invalid::new(field.unwrap_or(fault.field), fault.message).into()
-            }
-            other => other,
-        })?;
-        self.log_change(key, by, &format!("added {}", crate::model::units::count(count as u64, "task")));
+        self.check_and_set_spec(key, spec)?;
+        self.log_change(key, by, &format!("added {count}"));
         Ok(())
     }
 
@@ -222,7 +204,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn check_and_set_spec(&mut self, key: JobKey, spec: JobSpec) -> Result<(), Error> {
+    fn check_and_set_spec(&mut self, key: JobKey, spec: JobSpec) -> Result<(), Error> {
         let job = &self.jobs[&key];
         let changed = self.draft(&job.job.owner, &job.job.account, spec.normalized()?);
         self.check_weight(job, changed.weight.saturating_sub(job.weight))?;

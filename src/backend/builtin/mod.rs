@@ -232,9 +232,9 @@ async fn serve(
                 cluster.tend_workstations().await?;
                 forecast = forecast.or_else(|| cluster.begin_forecast());
             }
-            Some(outlook) = OptionFuture::from(forecast.as_mut()) => {
+            Some(projection) = OptionFuture::from(forecast.as_mut()) => {
                 forecast = None;
-                cluster.take_forecast(outlook?);
+                cluster.take_forecast(projection?);
             }
             Some(()) = OptionFuture::from(review_time.map(tokio::time::sleep_until)) => cluster.is_review_due = true,
             Ok(()) = orders.changed() => {}

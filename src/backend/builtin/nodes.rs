@@ -9,14 +9,13 @@ use super::cluster::Cluster;
 use super::records::Fate;
 use super::telling::Told;
 use super::workstations::Station;
-use crate::backend::{Error, NodeCommand};
+use crate::backend::{Error, NodeCommand, REMOVED};
 use crate::hub::{AgentEvent, Link};
 use crate::link::control::{Hello, ToAgent, ToHead, Welcome};
 use crate::model::node::{Health, Node, NodeRole, NodeState, is_mass_silence};
 use crate::model::{AllocationKey, NodeKey, shorten, units};
 use crate::scheduler::{Availability, Build, Offer};
 
-const REMOVED: &str = "Its node was removed. Join again with a new command from the Nodes page.";
 const READINGS_STORED_PER_HEARTBEAT: i64 = 100;
 const MOST_TURNS: i64 = 12;
 

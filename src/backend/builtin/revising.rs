@@ -5,8 +5,7 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::job::{ActiveJob, Awaited, Hold};
-use super::managing::conflict;
-use crate::backend::Error;
+use crate::backend::{Error, conflict};
 use crate::model::job::{JobEventKind, JobState};
 use crate::model::spec::JobSpec;
 use crate::model::{Invalid, JobKey};

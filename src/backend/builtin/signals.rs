@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::cluster::Cluster;
-use super::managing::{Selection, conflict};
-use crate::backend::Error;
+use super::managing::Selection;
+use crate::backend::{Error, conflict};
 use crate::link::control::ToAgent;
 use crate::model::command::{Reach, Signal};
 use crate::model::step::RunId;

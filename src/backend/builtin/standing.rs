@@ -1,6 +1,5 @@
 //! What the queue is told of the site's wishes, and what it tells of its GPUs and licences.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cluster::Cluster;
@@ -53,7 +52,12 @@ impl Cluster {
         }
         let held: Share = member.allocations.iter().map(|key| self.allocations[key].held).sum();
         let is_held = |index| held.gpus.members().any(|held| held == index);
-        let gpus = summed((0..).zip(devices).map(|(index, it)| (&it.model, 1, is_held(index).into())));
+        let each = (0..).zip(devices).map(|(index, it)| Gpus {
+            kind: it.model.clone(),
+            count: 1,
+            in_use: is_held(index).into(),
+        });
+        let gpus = Gpus::summed(each);
         if gpus != member.node.facts.gpus {
             self.member(key).node.facts.gpus = gpus;
             self.batch.touched.nodes.insert(key);
@@ -62,7 +66,7 @@ impl Cluster {
 
     pub fn publish_gpus(&self) {
         let all = self.members.values().flat_map(|member| &member.node.facts.gpus);
-        let gpus = summed(all.map(|it| (&it.kind, it.count, it.in_use)));
+        let gpus = Gpus::summed(all.cloned());
         self.site.status.send_modify(|status| status.gpus = gpus);
     }
 
@@ -73,14 +77,4 @@ impl Cluster {
         });
         self.site.status.send_modify(|status| status.licenses = licenses.collect());
     }
-}
-
-/// From triples of a model, a count and how many are in use.
-fn summed<'a>(gpus: impl Iterator<Item = (&'a String, u32, u32)>) -> Vec<Gpus> {
-    let mut sums = BTreeMap::<&String, (u32, u32)>::new();
-    for (model, count, in_use) in gpus {
-        let sum = sums.entry(model).or_default();
-        *sum = (sum.0 + count, sum.1 + in_use);
-    }
-    sums.into_iter().map(|(model, (count, in_use))| Gpus { kind: model.clone(), count, in_use }).collect()
 }

@@ -6,7 +6,7 @@ use super::job::Tracked;
 use super::part::{MISSING, Part};
 use super::tools::Failure;
 use super::{Slurm, rows, unrecorded};
-use crate::backend::{Entrance, Error, JobOrder};
+use crate::backend::{Entrance, Error, JobOrder, conflict};
 use crate::link::worker::Run;
 use crate::model::command::{JobCommand, Reach, Signal};
 use crate::model::job::{Job, JobEventKind, JobState};
@@ -194,7 +194,6 @@ fn targets<'a>(
     JobOrder { job, command, part: wanted, .. }: &JobOrder,
 ) -> Result<Vec<Target<'a>>, Error> {
     use JobState::*;
-    let conflict = |message: &str| Err(Error::Conflict(message.into()));
     // Slurm would split an array into its elements if they were named, so that is done only where it must be.
     let (states, names_elements, nothing): (&[JobState], _, _) = match command {
         JobCommand::Cancel | JobCommand::TimeLimit { .. } => (&[Queued, Running], false, "It has already ended."),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::part::{MISSING, News, Part, Tenure, moment};
 use super::rows::{Row, Source};
+use crate::backend::history;
 use crate::model::job::{Counts, Job, JobEvent, JobEventKind, JobState};
 use crate::model::report::Totals;
 use crate::model::{AllocationKey, NodeKey, hostlist, label, shorten, units};
@@ -15,8 +16,6 @@ use crate::store::Store;
 use crate::store::changes::{Changes, Holding};
 use crate::store::charges::Charge;
 
-/// Failed runs and requeues that get a line in a job's history. The attempts have the rest.
-const MAX_MISHAPS_IN_HISTORY: u32 = 20;
 /// How the process that runs a step on a node names itself, up to the job's id.
 pub const STEP_TITLE: &str = "slurmstepd: [";
 
@@ -44,6 +43,7 @@ pub struct Memo {
     first_failure: Option<String>,
     last_end: Option<i64>,
     mishaps: u32,
+    /// By node, as last stored: the key, cores, memory in MB, and the titles of its steps' processes.
     holdings: BTreeMap<String, (AllocationKey, u32, u64, String)>,
 }
 
@@ -173,12 +173,7 @@ impl Tracked {
             News::Held(tenure) => self.uncharged.push(tenure),
             News::Ended { at } => self.memo.last_end = self.memo.last_end.max(Some(at)),
             News::Failed { value, why, errors_in } => {
-                let which = match (self.memo.labels.get(index), value) {
-                    (None, None) => String::new(),
-                    (None, Some(value)) => format!("Value {value}: "),
-                    (Some(task), None) => format!("Task {task}: "),
-                    (Some(task), Some(value)) => format!("Task {task}, value {value}: "),
-                };
+                let which = history::which_run(self.memo.labels.get(index).map(String::as_str), value);
                 if self.memo.first_failure.is_none() {
                     self.memo.first_failure = Some(format!("{which}{why}"));
                     self.errors_in = Some(errors_in).filter(|file| !file.is_empty());
@@ -196,7 +191,7 @@ impl Tracked {
 
     fn log_mishap(&mut self, kind: JobEventKind, message: String, changes: &mut Changes) {
         self.memo.mishaps = self.memo.mishaps.saturating_add(1);
-        if self.memo.mishaps <= MAX_MISHAPS_IN_HISTORY {
+        if self.memo.mishaps <= history::MAX_MISHAPS {
             self.log(Timestamp::now(), kind, message, changes);
         }
     }
@@ -246,11 +241,7 @@ impl Tracked {
         job.facts.held = active().any(|part| part.is_held);
         job.facts.expected_start_at = active().filter_map(|part| part.expected_start).min().map(moment);
         if job.state.has_ended() && !had_ended {
-            let message = match job.state {
-                JobState::Finished => "Finished.".into(),
-                JobState::Failed => format!("Failed. {}", job.reason),
-                _ => job.reason.clone(),
-            };
+            let message = history::ending(job);
             self.log(end, JobEventKind::Ended, message, changes);
         }
         self.hold(nodes, store, changes);

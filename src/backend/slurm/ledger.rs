@@ -115,7 +115,7 @@ impl Ledger {
         memo.parts.iter_mut().for_each(|part| part.reason = "Slurm has taken it.".into());
         let mut message = format!("Submitted by {}.", job.owner);
         if ids.len() > 1 {
-            memo.labels = (0..ids.len()).map(|index| submit::task_label(&spec, index)).collect();
+            memo.labels = (0..ids.len()).map(|index| spec.task_label(index)).collect();
             message += &format!(" In Slurm, its tasks are the jobs {}.", text::joined(ids).replace(',', ", "));
         }
         let mut tracked = Tracked::new(job, memo);

@@ -13,6 +13,7 @@ mod pause;
 mod poller;
 mod rows;
 mod script;
+mod sinfo;
 mod site;
 mod submit;
 mod text;

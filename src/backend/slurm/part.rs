@@ -213,17 +213,7 @@ impl Part {
                 .map(|state| self.count(&subtasks, *state))
                 .sum();
             if is_another_run || ended > 0 && !state.has_ended() {
-                // The requeue has moved the time of submission.
-                news.extend(self.runs.get(&subtask).map(|run| {
-                    let (nodes, resources) = (run.nodes.clone(), run.resources);
-                    News::Held(Tenure { nodes, resources, start: run.started, end: row.submitted })
-                }));
-                self.charged.remove(subtasks.clone());
-                self.drop_run(subtask, job.key, AttemptState::Canceled, "It was stopped, to run again.", changes);
-                self.accounted.remove(subtasks.clone());
-                self.set(subtasks.clone(), JobState::Queued);
-                changes.superseded.push((job.key, self.task, subtasks.clone()));
-                news.push(News::Requeued);
+                self.requeue(row, subtasks.clone(), job.key, news, changes);
             }
         }
         let is_change = self.count(&subtasks, state) < subtasks.len();
@@ -285,18 +275,24 @@ impl Part {
         if let Some((used, end)) = usage.zip(end) {
             self.accounted.insert(subtask..subtask + 1);
             (attempt.cpu_ms, attempt.peak_memory_kb) = used;
-            let usage = &mut job.usage;
-            usage.cpu_ms += attempt.cpu_ms;
-            // Slurm counts in whole seconds.
-            let core_ms = attempt.cpu_ms.saturating_sub(end.abs_diff(start) * 1000 * u64::from(row.resources.cores));
-            usage.core_ms += core_ms;
-            let used = Totals { core_ms, cpu_ms: attempt.cpu_ms, ..Totals::default() };
-            changes.charges.push(Charge { job: job.key, from: moment(start), to: moment(end), used });
-            usage.peak_memory_mb = usage.peak_memory_mb.max(attempt.peak_memory_kb.div_ceil(1024));
-            usage.held_memory_mb =
-                usage.held_memory_mb.max((row.resources.memory_kb >> 10) / u64::from(row.node_count));
+            add_usage(job, row, &attempt, start..end, changes);
         }
         changes.attempts.insert((job.key, attempt.grant, subtask), attempt);
+    }
+
+    /// For subtasks that a row shows to have been queued again. Their earlier run is charged, and no longer counts.
+    fn requeue(&mut self, row: &Row, subtasks: Range<u32>, job: JobKey, news: &mut Vec<News>, changes: &mut Changes) {
+        // The requeue has moved the time of submission.
+        news.extend(self.runs.get(&subtasks.start).map(|run| {
+            let (nodes, resources) = (run.nodes.clone(), run.resources);
+            News::Held(Tenure { nodes, resources, start: run.started, end: row.submitted })
+        }));
+        self.drop_run(subtasks.start, job, AttemptState::Canceled, "It was stopped, to run again.", changes);
+        self.charged.remove(subtasks.clone());
+        self.accounted.remove(subtasks.clone());
+        self.set(subtasks.clone(), JobState::Queued);
+        changes.superseded.push((job, self.task, subtasks));
+        news.push(News::Requeued);
     }
 
     /// Ends subtasks that Slurm will say no more of.
@@ -346,6 +342,19 @@ impl Part {
             stderr: String::new(),
         }
     }
+}
+
+/// Adds to a job what the accounts say that one of its runs used.
+fn add_usage(job: &mut Job, row: &Row, attempt: &Attempt, Range { start, end }: Range<i64>, changes: &mut Changes) {
+    // Slurm counts in whole seconds, so a short run can seem to have used more than it held.
+    let core_ms = attempt.cpu_ms.saturating_sub(end.abs_diff(start) * 1000 * u64::from(row.resources.cores));
+    let usage = &mut job.usage;
+    usage.cpu_ms += attempt.cpu_ms;
+    usage.core_ms += core_ms;
+    usage.peak_memory_mb = usage.peak_memory_mb.max(attempt.peak_memory_kb.div_ceil(1024));
+    usage.held_memory_mb = usage.held_memory_mb.max(row.memory_mb_per_node());
+    let used = Totals { core_ms, cpu_ms: attempt.cpu_ms, ..Totals::default() };
+    changes.charges.push(Charge { job: job.key, from: moment(start), to: moment(end), used });
 }
 
 #[cfg(test)]

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::job::Sighting;
 use super::site::Site;
 use super::tools::Failure;
-use super::{Slurm, nodes, rows};
+use super::{Slurm, rows, sinfo};
 use crate::backend::Backend;
-use crate::model::cluster::{ClusterStatus, Partition};
+use crate::model::cluster::{ClusterStatus, Gpus, Partition};
 use crate::model::node::Node;
 use crate::store::changes::Changes;
 use crate::store::{Superseded, Topic};
@@ -186,10 +186,10 @@ impl Slurm {
     pub(super) async fn look_at_nodes(&self) -> Result<()> {
         // One look at a time, so that an older answer never follows a newer.
         let _turn = self.looking_at_nodes.lock().await;
-        let mut listed = nodes::ask(&self.tools).await?;
+        let mut listed = sinfo::ask(&self.tools).await?;
         let shown: Vec<_> = self.known().site.partitions().map(|partition| partition.name).collect();
         listed.values_mut().for_each(|node| node.groups.retain(|group| shown.contains(group)));
-        let gpus = |nodes: &[&Node]| nodes::summed(nodes.iter().flat_map(|node| node.facts.gpus.clone()));
+        let gpus = |nodes: &[&Node]| Gpus::summed(nodes.iter().flat_map(|node| node.facts.gpus.clone()));
         let filled = |partition: Partition| {
             let members: Vec<_> = listed.values().filter(|node| node.groups.contains(&partition.name)).collect();
             let gpus = gpus(&members);

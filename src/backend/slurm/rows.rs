@@ -70,6 +70,10 @@ impl Row<'_> {
         !self.nodes.is_empty() && self.start.is_some()
     }
 
+    pub fn memory_mb_per_node(&self) -> u64 {
+        (self.resources.memory_kb >> 10) / u64::from(self.node_count)
+    }
+
     pub fn outcome(&self) -> Outcome {
         match (self.state, self.status & 0x7f) {
             ("OUT_OF_MEMORY", _) => Outcome::OutOfMemory,

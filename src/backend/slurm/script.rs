@@ -100,11 +100,8 @@ fn batch(spec: &JobSpec, index: usize, home: &str, array_size: Option<u32>) -> R
     let mut add = |name: &str, value: Option<String>| {
         options.extend(value.filter(|it| !it.is_empty()).map(|it| format!("--{name}={it}")))
     };
-    let name = if spec.tasks.len() > 1 {
-        format!("{}.{}", spec.name, super::submit::task_label(spec, index))
-    } else {
-        spec.name.clone()
-    };
+    let name =
+        if spec.tasks.len() > 1 { format!("{}.{}", spec.name, spec.task_label(index)) } else { spec.name.clone() };
     add("job-name", Some(name).filter(|name| header.value("job-name").is_none_or(|own| label(own) != *name)));
     if header.value("chdir").is_some() && !folder.is_empty() {
         let from_home = folder.strip_prefix("~/").unwrap_or(if folder == "~" { "" } else { &folder });

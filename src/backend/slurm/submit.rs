@@ -53,10 +53,6 @@ pub fn tag_in(comment: &str) -> Option<(&str, usize)> {
     Some((token, task.parse().ok()?))
 }
 
-pub fn task_label(spec: &JobSpec, index: usize) -> String {
-    Some(spec.tasks[index].name.clone()).filter(|name| !name.is_empty()).unwrap_or((index + 1).to_string())
-}
-
 impl Slurm {
     pub(super) async fn submit_once(&self, submission: Submission) -> Result<Job, Error> {
         let Submission { account, spec, .. } = &submission;
@@ -211,7 +207,7 @@ impl Slurm {
         };
         self.ledger.lock().await.intents.entry(token.clone()).and_modify(|it| it.is_being_sent = false);
         withdrawn.map_err(unrecorded)?;
-        let which = if ids.len() > 1 { format!("task {}", task_label(spec, batch.task)) } else { "the job".into() };
+        let which = if ids.len() > 1 { format!("task {}", spec.task_label(batch.task)) } else { "the job".into() };
         Err(match failure {
             Failure::Unanswered(why) => return self.find_again(intent.key, &why).await,
             Failure::Unsent(why) => Error::Unavailable(format!("{why} The job was not submitted.")),

@@ -52,7 +52,7 @@ pub fn reason(row: &Row) -> String {
         "FAILED" | "OUT_OF_MEMORY" => match row.outcome() {
             Outcome::Signaled(LAUNCH_FAILURE) => "Slurm could not start it. Check that the folder of its output file exists, and that you may write there.",
             Outcome::Exited(0) => "Slurm says that it failed, and gives no exit code.",
-            outcome => return outcome.explain((row.resources.memory_kb >> 10) / u64::from(row.node_count)),
+            outcome => return outcome.explain(row.memory_mb_per_node()),
         },
         other => return format!("Slurm says that it is {other}."),
     }

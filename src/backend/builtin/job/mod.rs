@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::memo::{Awaited, Hold, Memo, Stop};
 pub use self::task::Task;
 use super::trials::Trials;
+use crate::backend::history;
 use crate::model::job::{Job, JobEvent, JobEventKind, JobState};
 use crate::model::sharing::Sharing;
 use crate::model::spec::{JobSpec, TaskKind};
@@ -20,9 +21,6 @@ use crate::model::{AllocationKey, hostlist, units};
 use crate::scheduler::{Shape, Stage, Terms, WaitReason};
 use crate::store::changes::Changes;
 use crate::store::jobs::StoredJob;
-
-/// Failed runs and lost nodes that get a line in a job's history. The attempts have the rest.
-const MAX_MISHAPS_IN_HISTORY: u32 = 20;
 
 pub struct ActiveJob {
     pub job: Job,
@@ -202,7 +200,7 @@ impl ActiveJob {
 
     pub fn log_mishap(&mut self, kind: JobEventKind, message: String, changes: &mut Changes) {
         self.memo.mishaps = self.memo.mishaps.saturating_add(1);
-        if self.memo.mishaps <= MAX_MISHAPS_IN_HISTORY {
+        if self.memo.mishaps <= history::MAX_MISHAPS {
             self.log(kind, message, changes);
         }
     }
@@ -226,9 +224,5 @@ impl ActiveJob {
         (self.job.state, self.job.started_at, self.job.ended_at) = (JobState::Queued, None, None);
         (self.memo.suspended_at, self.memo.suspended_ms, self.memo.home) = (None, 0, None);
         self.renew_terms();
-    }
-
-    fn label(&self, index: usize) -> String {
-        Some(self.spec.tasks[index].name.clone()).filter(|name| !name.is_empty()).unwrap_or((index + 1).to_string())
     }
 }

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{ActiveJob, Stop};
+use super::{ActiveJob, Stop, Task};
 use crate::backend::builtin::allocation::Allocation;
+use crate::backend::history;
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::job::{JobEventKind, JobState};
 use crate::model::node::Node;
-use crate::model::spec::{TaskKind, Unit};
+use crate::model::spec::{TaskKind, TaskSpec, Unit};
 use crate::model::{hostlist, shorten, units};
 use crate::store::changes::Changes;
 
@@ -62,13 +63,13 @@ impl ActiveJob {
 
     fn note_failure(&mut self, attempt: &Attempt, changes: &mut Changes) {
         let index = attempt.task as usize - 1;
-        let which = match ((self.tasks.len() > 1).then(|| self.label(index)), attempt.value, self.tasks[index].kind) {
-            (_, _, TaskKind::NodePrep) => format!("The preparation of {} failed: ", attempt.node),
-            (_, _, TaskKind::NodeRelease) => format!("The release of {} failed: ", attempt.node),
-            (None, None, _) => String::new(),
-            (None, Some(value), _) => format!("Value {value}: "),
-            (Some(task), None, _) => format!("Task {task}: "),
-            (Some(task), Some(value), _) => format!("Task {task}, value {value}: "),
+        let which = match self.tasks[index].kind {
+            TaskKind::NodePrep => format!("The preparation of {} failed: ", attempt.node),
+            TaskKind::NodeRelease => format!("The release of {} failed: ", attempt.node),
+            TaskKind::Basic | TaskKind::Service => {
+                let task = (self.tasks.len() > 1).then(|| self.spec.task_label(index));
+                history::which_run(task.as_deref(), attempt.value)
+            }
         };
         let failure = format!("{which}{}", attempt.reason);
         let first = match self.tasks[index].kind {
@@ -91,7 +92,7 @@ impl ActiveJob {
 
     /// Whether so many runs have failed that it asked to be stopped, and there is more to stop.
     pub fn has_failed_enough(&self) -> bool {
-        let is_enough = |(task, spec): (&super::Task, &crate::model::spec::TaskSpec)| {
+        let is_enough = |(task, spec): (&Task, &TaskSpec)| {
             let most = spec.fail_job_after.or(self.spec.fail_on_task_failure.then_some(1));
             task.kind.is_work() && most.is_some_and(|most| task.progress.counts.failed >= most)
         };
@@ -168,11 +169,9 @@ impl ActiveJob {
             None => (JobState::Failed, format!("{} failed. {first_failure}", of_all(counts.failed))),
         };
         self.job.ended_at = Some(Timestamp::now());
-        let message = match (self.job.state, self.stop()) {
-            (JobState::Finished, Some(stop @ Stop::Finish { .. })) => self.explain(stop),
-            (JobState::Finished, _) => "Finished.".into(),
-            (JobState::Failed, _) => format!("Failed. {}", self.job.reason),
-            _ => self.job.reason.clone(),
+        let message = match self.stop() {
+            Some(stop @ Stop::Finish { .. }) => self.explain(stop),
+            _ => history::ending(&self.job),
         };
         if self.job.state == JobState::Finished {
             self.job.last_error.clear();

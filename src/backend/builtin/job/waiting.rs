@@ -98,9 +98,9 @@ impl ActiveJob {
             Some((parent, state)) if state.has_ended() => {
                 self.tasks[index].cancel(0..u32::MAX);
                 self.needs_review = true;
-                format!("It depends on {}, which did not finish.", self.label(parent))
+                format!("It depends on {}, which did not finish.", self.spec.task_label(parent))
             }
-            Some((parent, _)) => format!("It waits for {}.", self.label(parent)),
+            Some((parent, _)) => format!("It waits for {}.", self.spec.task_label(parent)),
         };
         let task = &mut self.tasks[index];
         task.is_touched |= task.progress.reason != reason;
