@@ -210,10 +210,8 @@ impl HeadConfig {
             );
         }
         web.apps_url.iter().try_for_each(|url| url.check_beside(web.public_url.as_deref()))?;
-        let is_web_address =
-            |url: &String| reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
         ensure!(
-            self.alerts.webhooks.iter().all(is_web_address),
+            self.alerts.webhooks.iter().all(|url| super::is_web_address(url)),
             "each of alerts.webhooks is a URL with http:// or https://"
         );
         super::check_heads(&agents.public_addresses).context("agents.public_addresses")?;
@@ -246,6 +244,10 @@ impl HeadConfig {
         ensure!(
             self.directory.is_some() || self.oidc.as_ref().is_none_or(|oidc| oidc.roles_from == RolesFrom::Claim),
             "oidc.roles_from is \"directory\", but there is no [directory]"
+        );
+        ensure!(
+            self.oidc.as_ref().is_none_or(|oidc| !oidc.recheck_after.is_negative()),
+            "oidc.recheck_after must not be negative"
         );
         match &self.directory {
             Some(directory) => directory.check(&self.roles),

@@ -36,6 +36,10 @@ fn check_heads(heads: &[String]) -> anyhow::Result<()> {
     anyhow::bail!("\"{head}\" is not a head's address: write it as HOST:PORT, with the port for agents")
 }
 
+fn is_web_address(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "http" | "https"))
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
@@ -119,6 +123,10 @@ mod tests {
             ("roles.admin = ['hpc-admins']", "no [directory]"),
             ("directory = { url = 'ldap.example.org', base_dn = 'dc=org' }", "directory.url"),
             ("directory = { url = 'ldaps://example.org', base_dn = 'dc=org', bind_dn = 'cn=a' }", "bind_password_file"),
+            (
+                "web.public_url = 'https://a.org'\noidc = { issuer = 'b', client_id = 'c', recheck_after = '-1s' }",
+                "oidc.recheck_after",
+            ),
             ("cluster = [{ name = 'a' }, { name = 'a' }]", "two clusters"),
             ("cluster = [{ name = 'a', kind = 'slurm' }]", "cluster.account"),
             ("cluster = [{ name = 'a', account = 'slurm' }]", "only Slurm takes"),

@@ -166,8 +166,7 @@ impl OciConfig {
         );
         let of_principal = self.instance_principal.iter().flat_map(|it| [&it.metadata_url, &it.federation_url]);
         for url in of_principal.chain([&self.endpoint]) {
-            let is_url = reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
-            ensure!(is_url, "{url:?} is no URL with http:// or https://");
+            ensure!(super::is_web_address(url), "{url:?} is no URL with http:// or https://");
         }
         Ok(())
     }
