@@ -7,19 +7,17 @@ use std::path::PathBuf;
 
 use nix::unistd::User;
 
+use super::Agent;
 use super::os::account::{self, Policy};
 use super::os::cause;
-use super::{Agent, workers};
 use crate::link::accounts::{AccountRequest, OsAccount};
-use crate::link::frame;
 use crate::link::streams::Stream;
-use crate::link::worker::{Fault, FaultKind};
+use crate::link::worker::Fault;
 
-pub async fn serve(agent: &Agent, request: AccountRequest, mut stream: Stream) -> io::Result<()> {
+pub async fn serve(agent: &Agent, request: AccountRequest, stream: Stream) -> io::Result<()> {
     let (policy, node, bases) = (agent.policy.clone(), agent.name(), agent.home_bases.clone());
     let answer = tokio::task::spawn_blocking(move || answer(&request, &policy, &node, &bases)).await?;
-    frame::write(&mut stream, &answer.map_err(|message| Fault { kind: FaultKind::Other, message })).await?;
-    workers::part(stream).await
+    stream.answer(&answer.map_err(Fault::other)).await
 }
 
 fn answer(request: &AccountRequest, policy: &Policy, node: &str, bases: &[PathBuf]) -> Result<OsAccount, String> {

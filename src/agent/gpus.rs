@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::os::machine::read;
 use super::os::nvml::{Device, Library};
+use super::os::{figure, read};
 use crate::model::gpu::{GpuDevice, MAX_GPUS_PER_NODE};
 use crate::model::reading::GpuReading;
 
@@ -60,7 +60,7 @@ fn list(library: Library) -> Vec<Found> {
 
 /// That of the compute instance. Its GPU's file, and its GPU instance's, may be shared with other jobs.
 fn mig_file(minors: &str, gpu: u32, (gpu_instance, compute_instance): (u32, u32)) -> Option<String> {
-    let minor = super::os::figure(minors, &format!("gpu{gpu}/gi{gpu_instance}/ci{compute_instance}/access"))?;
+    let minor = figure(minors, &format!("gpu{gpu}/gi{gpu_instance}/ci{compute_instance}/access"))?;
     Some(format!("/dev/nvidia-caps/nvidia-cap{minor}"))
 }
 

@@ -1,6 +1,6 @@
 //! The one place where root becomes a user. The agent starts this program afresh, or has its [`Forker`]
-//! copy a fresh one, so that nothing of its memory comes along; the new process enters the cgroup, changes user, and is then the keeper,
-//! worker or terminal.
+//! copy a fresh one, so that nothing of its memory comes along; the new process enters the cgroup, changes user,
+//! and is then the keeper, worker or terminal.
 //!
 //! It inherits a socket to the agent as descriptor 0, a keeper's spool as 1, and the socket to listen on as 2.
 //! It does nothing until it has read a whole [`Launch`], and answers only to refuse.

@@ -217,8 +217,8 @@ impl Agent {
         is_quiet: bool,
     ) -> anyhow::Result<Self> {
         let mark = format!("nodehouse-{}", &secret::fingerprint(identity.public_key())[..10]);
-        let mounts = Mounts::read();
-        let cgroup = config.cgroups.then(|| Cgroup::claim(&mounts, account::is_root(), &format!("{mark}-probe")));
+        let (mounts, probe) = (Mounts::read(), format!("{mark}-probe"));
+        let cgroup = config.cgroups.then(|| Cgroup::claim(&mounts, account::is_root(), &probe));
         let limits_note = match &cgroup {
             Some(Ok(cgroup)) => format!("Jobs are held to their cores and memory by cgroups v{}.", cgroup.version()),
             Some(Err(why)) => format!(
@@ -245,7 +245,7 @@ impl Agent {
             ..NodeFacts::default()
         };
         let hardware = Hardware::survey(&config, &mut facts);
-        hardware.fence_gpus(cgroup.as_mut(), &mounts, &format!("{mark}-probe"), &mut facts);
+        hardware.fence_gpus(cgroup.as_mut(), &mounts, &probe, &mut facts);
         if !is_quiet {
             tracing::info!("{}", facts.limits_note);
         }

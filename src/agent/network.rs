@@ -60,23 +60,27 @@ impl Network {
         self.devices = port.map_or(self.interface.clone(), |port| format!("{port},{}", self.interface));
     }
 
+    fn public(&self, name: &str) -> PathBuf {
+        Path::new(&os_text::decode(&self.public)).join(name)
+    }
+
     pub fn rsh(&self) -> PathBuf {
-        Path::new(&os_text::decode(&self.public)).join(RSH_NAME)
+        self.public(RSH_NAME)
     }
 
     /// It names only this node, so most runs need write none of their own.
     pub fn host_file(&self) -> PathBuf {
-        Path::new(&os_text::decode(&self.public)).join("hostfile")
+        self.public("hostfile")
     }
 
     /// It holds Slurm's commands, for batch scripts.
     pub fn slurm_folder(&self) -> PathBuf {
-        Path::new(&os_text::decode(&self.public)).join(SLURM_FOLDER)
+        self.public(SLURM_FOLDER)
     }
 
-    /// Makes those three. Running jobs never find any missing.
+    /// Makes the launcher, the host file and Slurm's commands. Each is renamed into place, since jobs may be using it.
     pub fn publish(&self, node: &str, program: &Path) -> io::Result<()> {
-        let (fresh, hosts) = (self.rsh().with_file_name("fresh"), format!("{node}\n"));
+        let (fresh, hosts) = (self.public("fresh"), format!("{node}\n"));
         DirBuilder::new().recursive(true).mode(0o755).create(self.slurm_folder())?;
         let _ = fs::remove_file(&fresh);
         for link in SLURM_PROGRAMS.iter().map(|name| self.slurm_folder().join(name)).chain([self.rsh()]) {

@@ -12,8 +12,7 @@ use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::os::cause;
-use super::workers;
+use super::os::{self, cause};
 use crate::link::frame;
 use crate::link::probe::{Port, Probe};
 use crate::link::streams::Stream;
@@ -31,7 +30,7 @@ pub async fn serve(probe: Probe, mut stream: Stream) -> io::Result<()> {
             _ = stream.read_u8() => {}
         }
     }
-    workers::part(stream).await
+    stream.end().await
 }
 
 async fn answer(probe: Probe, listener: &mut Option<TcpListener>) -> io::Result<Value> {
@@ -80,7 +79,7 @@ fn ports(devices: &Path) -> Vec<Port> {
         for port in entries(&device.path().join("ports")) {
             // A state is written `4: ACTIVE`.
             let read = |name| {
-                let text = std::fs::read_to_string(port.path().join(name)).unwrap_or_default();
+                let text = os::read(port.path().join(name));
                 text.rsplit(": ").next().unwrap_or_default().trim().to_owned()
             };
             if read("link_layer") == "InfiniBand" {

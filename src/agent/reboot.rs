@@ -4,19 +4,16 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use super::Agent;
 use super::os::cause;
-use super::{Agent, workers};
-use crate::link::frame;
 use crate::link::streams::Stream;
-use crate::link::worker::{Fault, FaultKind};
+use crate::link::worker::Fault;
 
 /// A command that has not failed by then is taken to be at work.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub async fn serve(agent: &Agent, mut stream: Stream) -> io::Result<()> {
-    let answer = run(&agent.reboot_command).await.map_err(|message| Fault { kind: FaultKind::Other, message });
-    frame::write(&mut stream, &answer).await?;
-    workers::part(stream).await
+pub async fn serve(agent: &Agent, stream: Stream) -> io::Result<()> {
+    stream.answer(&run(&agent.reboot_command).await.map_err(Fault::other)).await
 }
 
 async fn run(command: &[String]) -> Result<(), String> {

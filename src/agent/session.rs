@@ -27,8 +27,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const PAUSE_WHEN_REFUSED: Duration = Duration::from_secs(15);
 /// A head that says nothing for this many heartbeats is gone.
 const SILENT_HEARTBEATS: u32 = 4;
-/// Of messages that are written together.
-const BATCH_BYTES: usize = 256 << 10;
 
 /// Why a connection ended.
 enum Parting {
@@ -221,14 +219,7 @@ async fn speak(
             _ = beats.tick() => ToHead::Heartbeat { reading: agent.sensors.reading(), usage: agent.allocations.usage() },
             Some(message) = outbox.recv() => message,
         };
-        let mut batch = Vec::new();
-        frame::encode(&mut batch, &first);
-        while batch.len() < BATCH_BYTES
-            && let Ok(message) = outbox.try_recv()
-        {
-            frame::encode(&mut batch, &message);
-        }
-        output.write_all(&batch).await?;
+        output.write_all(&frame::batch(first, || outbox.try_recv().ok())).await?;
     }
 }
 

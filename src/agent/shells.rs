@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{fs, io};
 
 use rustix::process::Signal;
-use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
@@ -32,9 +31,9 @@ pub struct Shells {
 
 pub async fn serve(agent: &Agent, request: ShellRequest, mut stream: Stream) -> io::Result<()> {
     match request {
-        ShellRequest::Open(opening) => answer(stream, open(agent, opening).await).await,
-        ShellRequest::Close { id } => answer(stream, close(agent, &id).await).await,
-        ShellRequest::List => answer(stream, list(agent).map_err(|error| failed(agent, &error))).await,
+        ShellRequest::Open(opening) => stream.answer(&open(agent, opening).await).await,
+        ShellRequest::Close { id } => stream.answer(&close(agent, &id).await).await,
+        ShellRequest::List => stream.answer(&list(agent).map_err(|error| failed(agent, &error))).await,
         ShellRequest::Attach { id, size } => match attach(agent, &id, size).await {
             Ok(mut terminal) => {
                 frame::write(&mut stream, &Ok::<_, Fault>(())).await?;
@@ -52,18 +51,13 @@ pub async fn serve(agent: &Agent, request: ShellRequest, mut stream: Stream) -> 
                 };
                 tokio::try_join!(input, output).map(drop)
             }
-            Err(fault) => answer(stream, Err::<(), _>(fault)).await,
+            Err(fault) => stream.answer(&Err::<(), _>(fault)).await,
         },
     }
 }
 
-async fn answer(mut stream: Stream, answer: Result<impl Serialize, Fault>) -> io::Result<()> {
-    frame::write(&mut stream, &answer).await?;
-    workers::part(stream).await
-}
-
 fn failed(agent: &Agent, error: &io::Error) -> Fault {
-    Fault { kind: FaultKind::Other, message: format!("The shell on {} failed: {}.", agent.name(), cause(error)) }
+    Fault::other(format!("The shell on {} failed: {}.", agent.name(), cause(error)))
 }
 
 fn socket_of(agent: &Agent, id: &str) -> Result<PathBuf, Fault> {
@@ -101,7 +95,7 @@ async fn open(agent: &Agent, opening: Opening) -> Result<(), Fault> {
     let mut cgroup = None;
     if let Some(key) = allocation {
         let admitted = agent.allocations.admit(key, launcher.id).await;
-        let gone = || Fault { kind: FaultKind::Other, message: format!("The job is no longer running on {node}.") };
+        let gone = || Fault::other(format!("The job is no longer running on {node}."));
         let (job, its_cgroup) = admitted.filter(|(job, _)| job.allocation.account == account).ok_or_else(gone)?;
         let place = Vec::from_iter(job.place(job.allocation.limits.cores, &job.allocation.devices));
         job.hardware.cpus_of(&job.allocation.devices).inspect(|cpus| cpus::pin(Some(launcher.id), cpus));

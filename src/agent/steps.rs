@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::{Agent, workers};
+use super::Agent;
 use crate::link::frame;
 use crate::link::streams::Stream;
 use crate::link::worker::{Fault, FaultKind};
@@ -16,7 +16,7 @@ const READY_PAUSE: Duration = Duration::from_millis(10);
 
 pub async fn serve(agent: &Agent, allocation: AllocationKey, mut stream: Stream) -> io::Result<()> {
     let mut step: Step = frame::read(&mut stream, frame::MAX_BYTES).await?;
-    // That is all that a node on the head's own machine knows of its address.
+    // A caller on the head's own machine knows itself only by loopback, and is reached from here as the head is.
     if let Some(head) =
         agent.network.borrow().head.1.filter(|it| step.call_back.ip().is_loopback() && !it.is_loopback())
     {
@@ -35,6 +35,5 @@ pub async fn serve(agent: &Agent, allocation: AllocationKey, mut stream: Stream)
         };
         break Err(Fault { kind, message: format!("The job is {state} on {node}.") });
     };
-    frame::write(&mut stream, &answer).await?;
-    workers::part(stream).await
+    stream.answer(&answer).await
 }

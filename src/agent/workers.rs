@@ -7,20 +7,18 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use super::launcher::{Launch, Launcher, Role};
 use super::os::{cause, socket};
 use super::{Agent, worker};
+use crate::link::secret;
 use crate::link::streams::Stream;
 use crate::link::worker::{Fault, FaultKind};
-use crate::link::{frame, secret};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(20);
-/// For the head to read an answer and hang up.
-const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Workers {
@@ -52,25 +50,15 @@ pub async fn relay(agent: &Agent, account: &str, mut stream: Stream) -> io::Resu
                 tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut worker, BUFFER_BYTES, BUFFER_BYTES).await
             });
         }
-        Err(fault) => {
-            frame::write(&mut stream, &Err::<(), _>(fault)).await?;
-            part(stream).await?;
-        }
+        Err(fault) => stream.answer(&Err::<(), _>(fault)).await?,
     }
     Ok(())
-}
-
-/// Ends a stream without losing what was written to it.
-pub async fn part(mut stream: Stream) -> io::Result<()> {
-    stream.shutdown().await?;
-    tokio::time::timeout(PARTING_PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }
 
 async fn reach(agent: &Agent, account: &str) -> Result<UnixStream, Fault> {
     let node = agent.name();
     let failed = |error: io::Error| {
-        let message = format!("The worker of {account} on {node} does not answer: {}.", cause(&error));
-        Fault { kind: FaultKind::Other, message }
+        Fault::other(format!("The worker of {account} on {node} does not answer: {}.", cause(&error)))
     };
     // The head chooses the name, so it is not fit for a path.
     let path = agent.workers.folder.join(secret::fingerprint(account));

@@ -12,7 +12,8 @@ use tokio::sync::Notify;
 
 use super::Agent;
 use super::os::activity::{self, Inputs};
-use super::os::machine::{read, uptime_ms};
+use super::os::machine::uptime_ms;
+use super::os::read;
 use crate::link::control::ToHead;
 use crate::model::workstation::{Desk, IdleRule, Owner};
 

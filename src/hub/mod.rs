@@ -3,6 +3,7 @@
 
 mod connection;
 mod enrolment;
+mod listener;
 mod pulses;
 
 use std::collections::{HashMap, VecDeque};
@@ -136,7 +137,7 @@ impl Hub {
 
     pub fn listen(self: &Arc<Self>, listener: TcpListener) -> anyhow::Result<()> {
         let tls = self.authority.listener_config()?.into();
-        tokio::spawn(connection::accept_all(self.clone(), listener, tls));
+        tokio::spawn(listener::accept_all(self.clone(), listener, tls));
         Ok(())
     }
 

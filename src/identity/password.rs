@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use argon2::{Argon2, Params, PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
 
+use crate::link::secret;
 use crate::model::Invalid;
 
 const PASSWORD_CHARS: RangeInclusive<usize> = 8..=1024;
@@ -30,8 +31,6 @@ pub fn check_strength(password: &str) -> Result<(), Invalid> {
 
 /// Easy to say on the phone, with about 70 bits, and of enough kinds of letter for any directory: `Kxmp-4rtw-hqzn-cbvd`.
 pub fn one_time() -> String {
-    let mut random = [0u8; 19];
-    aws_lc_rs::rand::fill(&mut random).expect("the system has a random source");
     let pick = |(at, byte): (usize, u8)| {
         let from: &[u8] = match at {
             0 => b"ABCDEFGHJKMNPQRSTUVWXYZ",
@@ -41,7 +40,7 @@ pub fn one_time() -> String {
         };
         char::from(from[usize::from(byte) % from.len()])
     };
-    random.into_iter().enumerate().map(pick).collect()
+    secret::random::<19>().into_iter().enumerate().map(pick).collect()
 }
 
 pub async fn hash(password: String) -> anyhow::Result<String> {

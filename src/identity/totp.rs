@@ -4,23 +4,19 @@ use aws_lc_rs::{constant_time, hmac};
 use data_encoding::BASE32_NOPAD;
 use jiff::Timestamp;
 
+use crate::link::secret;
+
 const STEP_SECONDS: i64 = 30;
 
 /// In base 32, as apps take it.
 pub fn new_key() -> String {
-    random_base32::<20>()
+    BASE32_NOPAD.encode(&secret::random::<20>())
 }
 
 /// 80 bits, as `abcd-efgh-ijkl-mnop`.
 pub fn new_recovery_code() -> String {
-    let code = random_base32::<10>().to_lowercase();
+    let code = BASE32_NOPAD.encode(&secret::random::<10>()).to_lowercase();
     [0, 4, 8, 12].map(|at| &code[at..at + 4]).join("-")
-}
-
-fn random_base32<const BYTES: usize>() -> String {
-    let mut bytes = [0; BYTES];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
-    BASE32_NOPAD.encode(&bytes)
 }
 
 /// Without the spaces and hyphens with which codes are shown, in lower case.

@@ -9,6 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 pub const MAX_BYTES: usize = 8 << 20;
 /// The largest frame from a peer that is not known yet, or that has only small things to say.
 pub const SMALL_BYTES: usize = 64 << 10;
+/// Of frames that are written together.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// Appends one frame to `buffer`.
 pub fn encode(buffer: &mut Vec<u8>, message: &impl Serialize) {
@@ -19,11 +21,33 @@ pub fn encode(buffer: &mut Vec<u8>, message: &impl Serialize) {
     buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
-pub async fn write(output: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
+pub fn encoded(message: &impl Serialize) -> Vec<u8> {
     let mut buffer = Vec::new();
     encode(&mut buffer, message);
-    output.write_all(&buffer).await?;
+    buffer
+}
+
+/// `first` and those that wait behind it, for one write.
+pub fn batch<T: Serialize>(first: T, mut waiting: impl FnMut() -> Option<T>) -> Vec<u8> {
+    let mut batch = encoded(&first);
+    while batch.len() < BATCH_BYTES
+        && let Some(message) = waiting()
+    {
+        encode(&mut batch, &message);
+    }
+    batch
+}
+
+pub async fn write(output: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
+    let frame = encoded(message);
+    output.write_all(&frame).await?;
     output.flush().await
+}
+
+/// Also ends the writing half.
+pub async fn write_last(output: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
+    write(output, message).await?;
+    output.shutdown().await
 }
 
 /// Reads one frame and nothing beyond it, so raw bytes may follow. Not safe to cancel.

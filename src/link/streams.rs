@@ -4,10 +4,11 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::frame;
 
@@ -16,6 +17,8 @@ const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
 const MAX_STREAMS: u32 = 2000;
 const FRAME_BYTES: u32 = 256 << 10;
+/// For the head to read an answer and hang up.
+const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,6 +95,20 @@ pub struct Stream {
     send: h2::SendStream<Bytes>,
     receive: h2::RecvStream,
     unread: Bytes,
+}
+
+impl Stream {
+    /// Sends one frame, and ends.
+    pub async fn answer(mut self, answer: &impl Serialize) -> io::Result<()> {
+        frame::write(&mut self, answer).await?;
+        self.end().await
+    }
+
+    /// Waits for the peer to hang up too, so that nothing that was written is lost.
+    pub async fn end(mut self) -> io::Result<()> {
+        self.shutdown().await?;
+        tokio::time::timeout(PARTING_PATIENCE, tokio::io::copy(&mut self, &mut tokio::io::sink())).await?.map(drop)
+    }
 }
 
 impl AsyncRead for Stream {

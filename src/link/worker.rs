@@ -87,6 +87,12 @@ pub struct Fault {
     pub message: String,
 }
 
+impl Fault {
+    pub fn other(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Other, message: message.into() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultKind {

@@ -23,9 +23,7 @@ impl Channel {
     }
 
     pub fn send(&mut self, order: &Order) {
-        let mut bytes = Vec::new();
-        frame::encode(&mut bytes, order);
-        self.unsent.extend(bytes);
+        self.unsent.extend(frame::encoded(order));
     }
 
     /// Sends what it can until there are notices. None come from a keeper that is gone. Safe to cancel.

@@ -119,8 +119,7 @@ impl Journal {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             let mut file =
                 File::options().append(true).create_new(true).mode(0o600).open(self.folder.join("journal"))?;
-            let mut bytes = Vec::new();
-            frame::encode(&mut bytes, &(keeper::VERSION, &self.charter));
+            let mut bytes = frame::encoded(&(keeper::VERSION, &self.charter));
             frame::encode(&mut bytes, &self.state);
             file.write_all(&bytes)?;
             self.file = Some(file);
@@ -133,9 +132,7 @@ impl Journal {
     }
 
     pub fn save(&mut self) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        frame::encode(&mut bytes, &self.state);
-        self.file.as_mut().map_or(Ok(()), |file| file.write_all(&bytes))
+        self.file.as_mut().map_or(Ok(()), |file| file.write_all(&frame::encoded(&self.state)))
     }
 
     pub fn spool(&self) -> PathBuf {

@@ -111,9 +111,7 @@ mod tests {
     use std::io::Write;
 
     fn record() -> Vec<u8> {
-        let mut bytes = Vec::new();
-        frame::encode(&mut bytes, &Record::HandedBack { grant: GrantKey(1) });
-        bytes
+        frame::encoded(&Record::HandedBack { grant: GrantKey(1) })
     }
 
     fn spool_with(bytes: &[u8]) -> (Reports, File) {

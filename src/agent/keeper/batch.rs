@@ -1,14 +1,14 @@
 //! What a batch script's runs get besides: Slurm's variables and commands.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::environment::{DEFAULT_PATH, Variables, decoded};
+use super::environment::{Variables, decoded};
 use super::{Job, hosts_of, joined};
 use crate::agent::network::SLURM_FOLDER;
-use crate::agent::os::process::OWN_UMASK;
+use crate::agent::os::account::DEFAULT_PATH;
+use crate::agent::os::process::{self, OWN_UMASK};
 use crate::link::work::Grant;
 use crate::model::batch::{Batch, STEP_VARIABLES, UMASK_VARIABLE, id_of_run};
 use crate::model::os_text;
@@ -60,13 +60,8 @@ pub fn take_umask(variables: &mut Variables) -> Option<u32> {
 /// In the child, since all of the keeper's threads share one.
 pub fn set_umask(command: &mut Command, mask: Option<u32>) {
     // Without a hook, a process starts faster.
-    let Some(mask) = mask.filter(|mask| *mask != OWN_UMASK) else { return };
-    // SAFETY: umask is safe to call between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
-            Ok(())
-        });
+    if let Some(mask) = mask.filter(|mask| *mask != OWN_UMASK) {
+        process::start_with_umask(command, mask);
     }
 }
 

@@ -16,7 +16,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
 
 use super::{Job, batch, hpc_pack, joined, last_login, mpi, program};
-use crate::agent::os::account::Account;
+use crate::agent::os::account::{Account, DEFAULT_PATH};
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::work::{Devices, Grant};
@@ -27,7 +27,6 @@ use crate::model::spec::{Environment, TaskSpec};
 /// For each try at the login shell.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LOGIN_BYTES: usize = 4 << 20;
-pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 const BEGIN: &str = "nodehouse-environment-follows";
 const END: &str = "NODEHOUSE_ENVIRONMENT_ENDS=1";
@@ -136,6 +135,10 @@ pub fn bare(account: &Account) -> Variables {
 
 pub fn decoded(environment: &Environment) -> impl Iterator<Item = (OsString, OsString)> {
     environment.iter().map(|(name, value)| (os_text::decode(name), os_text::decode(value)))
+}
+
+pub fn encoded(variables: &Variables) -> Environment {
+    variables.iter().map(|(name, value)| (os_text::encode(name), os_text::encode(value))).collect()
 }
 
 struct Login<'a> {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use serde::{Deserialize, Serialize};
 
-use super::environment::{Variables, bare, decoded};
+use super::environment::{Variables, bare, decoded, encoded};
 use crate::agent::os::account::Account;
 use crate::link::frame;
 use crate::model::os_text;
@@ -94,10 +94,6 @@ pub fn reuse_or(
     Some(variables)
 }
 
-fn encoded(variables: &Variables) -> Environment {
-    variables.iter().map(|(name, value)| (os_text::encode(name), os_text::encode(value))).collect()
-}
-
 /// One job at a time looks at the file and logs in, so that a burst of jobs needs no more logins than two in a row.
 struct Turn<'a>(&'a File);
 
@@ -124,8 +120,7 @@ fn load(file: &File) -> Option<Entry> {
 }
 
 fn save(file: &File, entry: &Entry) {
-    let mut bytes = Vec::new();
-    frame::encode(&mut bytes, entry);
+    let bytes = frame::encoded(entry);
     let length = file.write_all_at(&bytes, 0).map_or(0, |()| bytes.len());
     let _ = file.set_len(length as u64);
 }

@@ -9,6 +9,7 @@ mod last_login;
 mod mpi;
 mod output;
 pub mod program;
+mod protocol;
 mod scratch;
 mod slot;
 mod spool;
@@ -19,7 +20,6 @@ mod tests;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -28,106 +28,28 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::process::{Pid, kill_process_group};
-use serde::{Deserialize, Serialize};
 
 use self::environment::Base;
+pub use self::protocol::{Charter, Order, VERSION, notice};
 use self::spool::Spool;
 pub use self::spool::{MAX_RECORD_BYTES, NOTICE_PACE};
 use self::stopping::Reins;
-use super::hardware::Hardware;
-use super::network::Network;
 use super::os::account::Account;
 use super::os::cgroup::Cgroup;
 use super::os::process;
-use super::os::tree::MARK_VARIABLE;
 use crate::link::frame;
-use crate::link::work::{Allocation, Assignment, Devices, Grant, Host};
+use crate::link::work::{Assignment, Devices, Grant, Host};
 use crate::model::GrantKey;
 use crate::model::batch::Hosts;
 use crate::model::command::{Reach, Signal};
 use crate::model::step::{RunId, Step};
 
-/// Of the orders, the notices and the spool. An agent must speak that of every keeper it may inherit.
-pub const VERSION: u32 = 1;
 /// In a run that spans nodes, a file to which `nodehouse rsh` adds each other node that ran out of memory.
 pub const OUT_OF_MEMORY_VARIABLE: &str = "NODEHOUSE_OUT_OF_MEMORY_FILE";
 /// How often orphans are collected.
 const TICK: Duration = Duration::from_millis(500);
 const LONGEST_TICK_WHILE_STOPPING: Duration = Duration::from_millis(50);
 const STACK_BYTES: usize = 256 << 10;
-
-/// All that a keeper is told of its job.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Charter {
-    pub allocation: Allocation,
-    pub node: String,
-    /// The agent's socket for the command line, as [`crate::model::os_text`].
-    pub socket: String,
-    /// The file that keeps the account's last login environment, likewise. Only the agent's account can open it.
-    #[serde(default)]
-    pub last_login: String,
-    /// Unique on this machine. It names the cgroup, and marks the tasks' environment.
-    pub mark: String,
-    #[serde(default)]
-    pub network: Network,
-    #[serde(default)]
-    pub hardware: Hardware,
-}
-
-impl Charter {
-    /// The variables that say where a process is, and what it has there. One with no value must be unset.
-    pub fn place(&self, cores: u32, devices: &Devices) -> impl Iterator<Item = (&'static str, Option<String>)> {
-        let own = [
-            ("NODEHOUSE_NODE", self.node.clone()),
-            ("NODEHOUSE_CORES", cores.to_string()),
-            ("NODEHOUSE_GPUS", devices.gpus.len().to_string()),
-            ("NODEHOUSE_SOCKET", self.socket.clone()),
-            (MARK_VARIABLE, self.mark.clone()),
-        ];
-        let address = ("NODEHOUSE_ADDRESS", self.network.address.map(|address| address.to_string()));
-        let own = own.into_iter().map(|(name, value)| (name, Some(value))).chain([address]);
-        own.chain(hpc_pack::of_place(&self.hardware, devices)).chain(self.hardware.gpu_variables(devices))
-    }
-}
-
-/// From the agent, in frames.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Order {
-    Assign(Assignment),
-    /// As [`crate::link::control::ToAgent::Withdraw`].
-    Withdraw {
-        grant: GrantKey,
-        stop: Range<u32>,
-        grace_ms: u64,
-    },
-    Signal {
-        grant: GrantKey,
-        run: RunId,
-        signal: Signal,
-        reach: Reach,
-    },
-    /// With all that the allocation has at this moment.
-    Step {
-        step: Box<Step>,
-        cores: u32,
-        devices: Devices,
-    },
-    /// The spool is free up to this offset.
-    Committed(u64),
-    /// Start nothing more, and exit once no process is left.
-    Stop,
-}
-
-/// To the agent, one byte each.
-pub mod notice {
-    /// There are new records, and those of the next [`super::NOTICE_PACE`] may come unannounced.
-    pub const RECORDS: u8 = b'r';
-    /// Nothing more will start, so TERM will miss nothing.
-    pub const STOPPING: u8 = b's';
-    /// No descendant is left, and the keeper exits.
-    pub const DONE: u8 = b'd';
-}
 
 /// What the slots share.
 struct Job {

@@ -34,6 +34,8 @@ const LOOK_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 const LINGER: Duration = Duration::from_secs(1);
 /// For the caller to reach the other nodes of a step, some of which may still run their prologue.
 const LONGEST_GATHERING: Duration = Duration::from_secs(600);
+const TAKE_OVER_TRIES: u32 = 500;
+const TAKE_OVER_PAUSE: Duration = Duration::from_millis(10);
 
 type Outputs = Vec<(PipeReader, fn(Vec<u8>) -> ToCaller)>;
 
@@ -76,7 +78,9 @@ pub fn run(job: &Arc<Job>, step: &Step, cores: u32, devices: &Devices, reins: Op
     job.launched().retain(|(_, other)| *other != pid);
     let exit = exit.unwrap_or_else(|| {
         // A shell on a terminal ignores TERM.
-        launch.and_then(|launch| launch.terminal).into_iter().for_each(|_| child.signal_group(Signal::HUP));
+        if launch.is_some_and(|launch| launch.terminal.is_some()) {
+            child.signal_group(Signal::HUP);
+        }
         stopping::stop(pid, Duration::from_millis(job.charter.allocation.grace_ms));
         child.wait()
     });
@@ -86,11 +90,13 @@ pub fn run(job: &Arc<Job>, step: &Step, cores: u32, devices: &Devices, reins: Op
 
 /// The head hears of a run's start a moment before its process exists.
 fn take_over(reins: &Reins, pid: Pid) -> Option<Sender<Exit>> {
-    (0..500).find_map(|_| {
-        let run_end = reins.take_over(pid);
-        std::thread::sleep(Duration::from_millis(if run_end.is_none() { 10 } else { 0 }));
-        run_end
-    })
+    for _ in 0..TAKE_OVER_TRIES {
+        if let Some(run_end) = reins.take_over(pid) {
+            return Some(run_end);
+        }
+        std::thread::sleep(TAKE_OVER_PAUSE);
+    }
+    None
 }
 
 fn variables(job: &Job, step: &Step, own: &Environment, cores: u32, devices: &Devices) -> Variables {
@@ -202,9 +208,7 @@ fn follow(
 }
 
 fn send(mut caller: &TcpStream, packet: &ToCaller) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    frame::encode(&mut bytes, packet);
-    caller.write_all(&bytes)
+    caller.write_all(&frame::encoded(packet))
 }
 
 fn receive(mut caller: &TcpStream) -> io::Result<ToStep> {

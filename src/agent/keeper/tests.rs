@@ -6,6 +6,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::*;
+use crate::agent::os::account::DEFAULT_PATH;
 use crate::link::work::{Grant, Record};
 use crate::model::attempt::Outcome;
 use crate::model::sharing::Sharing;
@@ -23,7 +24,7 @@ impl Bench {
         let home = tempfile::tempdir().unwrap();
         let allocation = json!({
             "key": 1, "cluster": "main", "job_id": 7, "job_name": "test", "account": "user1", "project": "",
-            "template": "", "is_exclusive": false, "base_env": {"PATH": environment::DEFAULT_PATH}, "env": {},
+            "template": "", "is_exclusive": false, "base_env": {"PATH": DEFAULT_PATH}, "env": {},
             "limits": {"cores": 1, "memory_mb": 100}, "devices": Devices::default(), "grace_ms": 0,
             "kept_output_bytes": 1000,
         });

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::os_text;
 
+/// What an account's programs have before any login file.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 pub fn is_root() -> bool {
     Uid::effective().is_root()
 }

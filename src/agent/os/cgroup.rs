@@ -229,7 +229,7 @@ fn with_subgroups(group: &Path) -> Vec<PathBuf> {
 }
 
 fn read(folder: &Path, file: &str) -> String {
-    fs::read_to_string(folder.join(file)).unwrap_or_default()
+    super::read(folder.join(file))
 }
 
 fn write(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {

@@ -19,9 +19,9 @@ pub struct Cpu {
 pub fn allowed() -> Vec<Cpu> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpu = |number: u32| {
-        let read = |file| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{number}/topology/{file}")).ok();
-        let socket = read("physical_package_id").and_then(|it| it.trim().parse().ok());
-        let core = read("thread_siblings_list").and_then(|it| it.split([',', '-', '\n']).next()?.parse().ok());
+        let read = |file| super::read(format!("/sys/devices/system/cpu/cpu{number}/topology/{file}"));
+        let socket = read("physical_package_id").trim().parse().ok();
+        let core = read("thread_siblings_list").split([',', '-', '\n']).next().and_then(|it| it.parse().ok());
         Cpu { socket: socket.unwrap_or(0), core: core.unwrap_or(number), number }
     };
     (0..CpuSet::MAX_CPU).filter(|number| allowed.is_set(*number)).map(|number| cpu(number as u32)).collect()

@@ -2,12 +2,8 @@
 
 use std::fs;
 
-use super::figure;
 use super::mounts::Mounts;
-
-pub fn read(path: &str) -> String {
-    fs::read_to_string(path).unwrap_or_default()
-}
+use super::{figure, read};
 
 /// Within this process's affinity and CPU quota.
 pub fn cores() -> u32 {
@@ -36,8 +32,7 @@ pub fn mac_addresses() -> Vec<String> {
     let mut links: Vec<_> =
         fs::read_dir("/sys/class/net").into_iter().flatten().flatten().map(|it| it.path()).collect();
     links.sort_by_cached_key(|link| !link.join("device").exists());
-    let addresses =
-        links.iter().filter_map(|link| Some(fs::read_to_string(link.join("address")).ok()?.trim().replace(':', "")));
+    let addresses = links.iter().map(|link| read(link.join("address")).trim().replace(':', ""));
     addresses.filter(|address| address.len() == 12 && address != "000000000000").take(64).collect()
 }
 

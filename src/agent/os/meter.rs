@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::figure;
-use super::machine::{read, uptime_ms};
+use super::machine::uptime_ms;
+use super::{figure, read};
 use crate::link::work::Usage;
 use crate::model::reading::{Disk, Family, MAX_DISKS, MAX_FAMILIES, Reading};
 

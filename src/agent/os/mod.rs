@@ -18,6 +18,12 @@ pub mod socket;
 pub mod tree;
 
 use std::io;
+use std::path::Path;
+
+/// A file of the kernel's, or nothing. Users name processes and mount points, so it need not be UTF-8.
+pub fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+}
 
 /// The number after `name` in a file with a name and a number on each line.
 pub fn figure(text: &str, name: &str) -> Option<u64> {
@@ -33,4 +39,14 @@ pub fn cause(error: &io::Error) -> String {
     let words = text.split(" (os error").next().unwrap_or_default();
     let mut letters = words.chars();
     letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_that_is_not_utf8_hides_no_other_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"/mnt/caf\xe9 1\n/scratch 2\n").unwrap();
+        assert_eq!(super::figure(&super::read(&file), "/scratch"), Some(2));
+    }
 }

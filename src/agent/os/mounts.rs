@@ -1,7 +1,8 @@
 //! Where this process's own cgroups are, from the mount table.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+
+use super::read;
 
 pub struct Mounts {
     mountinfo: String,
@@ -10,7 +11,6 @@ pub struct Mounts {
 
 impl Mounts {
     pub fn read() -> Self {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         Self::new(read("/proc/self/mountinfo"), read("/proc/self/cgroup"))
     }
 
@@ -46,7 +46,7 @@ impl Mounts {
             Some(group) => (group, "memory.limit_in_bytes"),
             None => (self.own_group(None)?, "memory.max"),
         };
-        group.ancestors().filter_map(|group| fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()).min()
+        group.ancestors().filter_map(|group| read(group.join(file)).trim().parse().ok()).min()
     }
 }
 

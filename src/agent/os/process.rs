@@ -58,6 +58,16 @@ pub fn detach() -> io::Result<[OwnedFd; 3]> {
     Ok(kept)
 }
 
+/// The mask is set in the child, and leaves this process's own as it is.
+pub fn start_with_umask(command: &mut Command, mask: u32) {
+    let set = move || {
+        process::umask(rustix::fs::Mode::from_raw_mode(mask));
+        Ok(())
+    };
+    // SAFETY: umask is safe to call between fork and exec.
+    unsafe { command.pre_exec(set) };
+}
+
 /// Names this process for `ps`, and closes its memory and descriptors to its user's other processes.
 pub fn seal(name: &std::ffi::CStr) -> io::Result<()> {
     rustix::thread::set_name(name)?;

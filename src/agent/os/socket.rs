@@ -45,7 +45,7 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
 
 /// Each TCP listener on a port: an address at which this machine reaches it, and its owner's uid.
 pub fn listeners_on(port: u16) -> Vec<(IpAddr, u32)> {
-    let tables = ["tcp", "tcp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
+    let tables = ["tcp", "tcp6"].map(|name| super::read(format!("/proc/net/{name}")));
     tables.iter().flat_map(|table| table.lines()).filter_map(|line| listener(line, port)).collect()
 }
 

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::Cgroup;
+use super::{figure, read};
 use crate::link::work::Usage;
 
 /// In every task's environment, so that strays can be found after their keeper was killed.
@@ -69,22 +70,18 @@ pub fn families_titled(beginning: &str) -> Vec<(String, Usage)> {
     let all = Status::all();
     let mut children = HashMap::<i32, Vec<&Status>>::new();
     all.iter().for_each(|it| children.entry(it.parent).or_default().push(it));
-    let read =
-        |pid: i32, file| Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned());
     let family = |elder: &Status| {
         let mut members = children.get(&elder.id.pid)?.clone();
         // Anyone can give a process of their own any title.
-        super::figure(&read(elder.id.pid, "status")?, "Uid:").filter(|uid| *uid == 0)?;
-        let title = read(elder.id.pid, "cmdline").filter(|title| title.starts_with(beginning))?;
+        figure(&read_of(elder.id.pid, "status"), "Uid:").filter(|uid| *uid == 0)?;
+        let title = Some(read_of(elder.id.pid, "cmdline")).filter(|title| title.starts_with(beginning))?;
         let mut next = 0;
         while let Some(parent) = members.get(next).filter(|_| members.len() <= all.len()) {
             members.extend(children.get(&parent.id.pid).into_iter().flatten());
             next += 1;
         }
         let cpu_ms = elder.cpu_ms + members.iter().map(|it| it.cpu_ms).sum::<u64>();
-        // SAFETY: sysconf only reads a constant.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-        let memory_mb = (members.iter().map(|it| it.resident_pages).sum::<u64>() * page_bytes) >> 20;
+        let memory_mb = megabytes(members.iter().map(|it| it.resident_pages).sum());
         Some((title.split('\0').next()?.to_owned(), Usage { cpu_ms, memory_mb, ..Usage::default() }))
     };
     all.iter().filter_map(family).collect()
@@ -92,11 +89,22 @@ pub fn families_titled(beginning: &str) -> Vec<(String, Usage)> {
 
 /// Whether the session on a terminal, which is named by its device number, began inside a job.
 pub fn is_a_jobs_terminal(device: u64) -> bool {
-    let is_marked = |it: &Status| {
-        let (environment, mark) = (fs::read(format!("/proc/{}/environ", it.id.pid)), format!("{MARK_VARIABLE}="));
-        environment.unwrap_or_default().split(|byte| *byte == 0).any(|entry| entry.starts_with(mark.as_bytes()))
-    };
-    Status::recent().iter().any(|it| it.terminal == device && it.session == it.id.pid && is_marked(it))
+    Status::recent().iter().any(|it| it.terminal == device && it.session == it.id.pid && has_mark(it.id.pid, |_| true))
+}
+
+fn has_mark(pid: i32, fits: impl Fn(&str) -> bool) -> bool {
+    let environment = read_of(pid, "environ");
+    environment.split('\0').filter_map(|entry| entry.strip_prefix(MARK_VARIABLE)?.strip_prefix('=')).any(fits)
+}
+
+fn read_of(pid: i32, file: &str) -> String {
+    read(format!("/proc/{pid}/{file}"))
+}
+
+fn megabytes(pages: u64) -> u64 {
+    // SAFETY: sysconf only reads a constant.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    (pages * page_bytes) >> 20
 }
 
 fn send(pid: i32, signal: Signal) {
@@ -120,7 +128,7 @@ struct Status {
 
 impl Status {
     fn read(pid: i32) -> Option<Self> {
-        Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+        Self::parse(pid, &read_of(pid, "stat"))
     }
 
     fn parse(pid: i32, line: &str) -> Option<Self> {
@@ -204,7 +212,7 @@ impl Tree {
         pids
     }
 
-    /// Than the keeper.
+    /// All but the keeper.
     fn others(&self) -> Vec<i32> {
         let mut pids = match &self.cgroup {
             Some(cgroup) => cgroup.processes(),
@@ -222,10 +230,7 @@ impl Tree {
         }
         let all = Status::recent();
         let members = self.members(&all);
-        let pages: u64 = members.iter().filter(|it| it.id != self.keeper).map(|it| it.resident_pages).sum();
-        // SAFETY: sysconf only reads a constant.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-        let memory_mb = (pages * page_bytes) >> 20;
+        let memory_mb = megabytes(members.iter().filter(|it| it.id != self.keeper).map(|it| it.resident_pages).sum());
         Usage { cpu_ms: members.iter().map(|it| it.cpu_ms).sum(), peak_memory_mb: memory_mb, memory_mb }
     }
 
@@ -253,9 +258,7 @@ impl Tree {
     }
 
     fn is_marked(&self, pid: i32) -> bool {
-        let mark = format!("{MARK_VARIABLE}={}", self.mark);
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        pid != std::process::id() as i32 && environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+        pid != std::process::id() as i32 && has_mark(pid, |mark| mark == self.mark)
     }
 }
 

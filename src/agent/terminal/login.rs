@@ -8,11 +8,10 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use super::Charter;
-use crate::agent::os::account::Account;
+use crate::agent::os::account::{Account, DEFAULT_PATH};
 use crate::agent::os::{cause, pam, pty};
 use crate::model::os_text;
 
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// After this, a folder's file system counts as hung.
 const FOLDER_PATIENCE: Duration = Duration::from_secs(10);
 

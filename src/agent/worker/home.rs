@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 
+use crate::agent::os::account::DEFAULT_PATH;
 use crate::link::accounts::HomeRequest;
 use crate::model::ssh_key::SshKey;
 
@@ -88,7 +89,7 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 
 fn run(command: &mut Command) -> io::Result<()> {
     let program = command.get_program().display().to_string();
-    let output = command.env("PATH", "/usr/local/bin:/usr/bin:/bin").stdin(Stdio::null()).output();
+    let output = command.env("PATH", DEFAULT_PATH).stdin(Stdio::null()).output();
     match output.map_err(|error| io::Error::other(format!("cannot run {program}: {error}")))? {
         output if output.status.success() => Ok(()),
         output => {

@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::os::account::Account;
 use crate::link::files::{Ask, FileRequest};
 use crate::link::frame;
-use crate::link::worker::{Fault, FaultKind, Request};
+use crate::link::worker::{Fault, Request};
 
 /// The first byte on each connection. Until it comes, the agent may try again with another worker.
 pub const VERSION: u8 = 1;
@@ -92,10 +92,9 @@ async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
             let (folder, node) = (worker.account.home.clone(), &worker.node);
             let answer = tokio::task::spawn_blocking(move || home::answer(&folder, request)).await?.map_err(|error| {
                 let (folder, cause) = (worker.account.home.display(), super::os::cause(&error));
-                Fault { kind: FaultKind::Other, message: format!("That failed in {folder} on {node}: {cause}.") }
+                Fault::other(format!("That failed in {folder} on {node}: {cause}."))
             });
-            frame::write(&mut stream, &answer).await?;
-            stream.shutdown().await
+            frame::write_last(&mut stream, &answer).await
         }
         Ok(Request::Read { path, offset, length }) => {
             let ask = Ask::Read { path, offset, length };
@@ -110,12 +109,11 @@ async fn answer(worker: Arc<Worker>, mut stream: UnixStream) -> io::Result<()> {
         Ok(Request::LendProgram { path }) => reach::lend_program(worker, path, stream).await,
         Err(error) => {
             let message = format!("The worker on {} does not understand the request: {error}.", worker.node);
-            refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await
+            refuse(&mut stream, Fault::other(message)).await
         }
     }
 }
 
 pub async fn refuse(stream: &mut (impl tokio::io::AsyncWrite + Unpin), fault: Fault) -> io::Result<()> {
-    frame::write(stream, &Err::<(), _>(fault)).await?;
-    stream.shutdown().await
+    frame::write_last(stream, &Err::<(), _>(fault)).await
 }

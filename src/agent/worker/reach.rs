@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::{Worker, refuse};
@@ -74,10 +73,8 @@ async fn answer_about<T: serde::Serialize + Send + 'static>(
     let answering = tokio::task::spawn_blocking(move || {
         let path = worker.account.resolve(&worker.account.home, &path);
         work(&path).map_err(|error| {
-            let message = format!("{} cannot be used on {}: {}.", path.display(), worker.node, cause(&error));
-            Fault { kind: FaultKind::Other, message }
+            Fault::other(format!("{} cannot be used on {}: {}.", path.display(), worker.node, cause(&error)))
         })
     });
-    frame::write(&mut stream, &answering.await?).await?;
-    stream.shutdown().await
+    frame::write_last(&mut stream, &answering.await?).await
 }

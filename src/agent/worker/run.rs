@@ -1,7 +1,6 @@
 //! Running a program to its end, as the worker's user.
 
 use std::io;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,8 @@ use tokio::sync::Notify;
 use tokio_util::io::InspectReader;
 
 use super::{Worker, refuse};
-use crate::agent::keeper::environment::{Base, DEFAULT_PATH, bare, decoded};
+use crate::agent::keeper::environment::{Base, bare, decoded, encoded};
+use crate::agent::os::account::DEFAULT_PATH;
 use crate::agent::os::cause;
 use crate::agent::os::process::is_own_link;
 use crate::agent::os::tree::MARK_VARIABLE;
@@ -25,11 +25,10 @@ use crate::model::spec::Environment;
 const MAX_ERROR_BYTES: u64 = 64 << 10;
 
 pub async fn environment(worker: Arc<Worker>, given: Option<Environment>, mut stream: UnixStream) -> io::Result<()> {
-    let base = tokio::task::spawn_blocking(move || Base::of(&worker.account, given.as_ref(), "", &|| false)).await?;
-    let variables = base.variables.iter().filter(|(name, _)| *name != MARK_VARIABLE);
-    let variables = variables.map(|(name, value)| (os_text::encode(name), os_text::encode(value)));
-    frame::write(&mut stream, &Ok::<Environment, Fault>(variables.collect())).await?;
-    stream.shutdown().await
+    let mut base =
+        tokio::task::spawn_blocking(move || Base::of(&worker.account, given.as_ref(), "", &|| false)).await?;
+    base.variables.retain(|name, _| name != MARK_VARIABLE);
+    frame::write_last(&mut stream, &Ok::<_, Fault>(encoded(&base.variables))).await
 }
 
 pub async fn answer(worker: Arc<Worker>, run: Run, mut stream: UnixStream) -> io::Result<()> {
@@ -54,10 +53,8 @@ fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Faul
     let Run { program, path, args, env, folder, .. } = run;
     let path = os_text::decode(path.as_deref().unwrap_or(DEFAULT_PATH));
     let mut places = std::env::split_paths(&path).filter(|place| place.is_absolute()).map(|place| place.join(program));
-    let found: PathBuf = places.find(|file| file.is_file() && !is_own_link(file)).ok_or_else(|| Fault {
-        kind: FaultKind::Other,
-        message: format!("{node} has no program {program} in {}.", path.display()),
-    })?;
+    let found = places.find(|file| file.is_file() && !is_own_link(file));
+    let found = found.ok_or_else(|| Fault::other(format!("{node} has no program {program} in {}.", path.display())))?;
     let folder = account.resolve(&account.home, folder);
     if let Err(error) = folder.join(".").metadata() {
         let message = format!("The folder {} cannot be entered on {node}: {}.", folder.display(), cause(&error));
@@ -66,10 +63,10 @@ fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Faul
     let mut command = Command::new(&found);
     command.args(args.iter().map(|arg| os_text::decode(arg))).env_clear().envs(bare(account)).envs(decoded(env));
     command.env("PWD", &folder).current_dir(folder).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(|error| Fault {
-        kind: FaultKind::Other,
-        message: format!("{} cannot be run on {node}: {}.", found.display(), cause(&error)),
-    })
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .spawn()
+        .map_err(|error| Fault::other(format!("{} cannot be run on {node}: {}.", found.display(), cause(&error))))
 }
 
 async fn finish(mut child: Child, Run { input, enough, .. }: &Run) -> io::Result<(Ran, Vec<u8>)> {

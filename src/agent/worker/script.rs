@@ -13,13 +13,14 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, mpsc};
 
 use super::{Worker, refuse};
-use crate::agent::keeper::environment::{Base, DEFAULT_PATH, bare, decoded};
+use crate::agent::keeper::environment::{Base, bare, decoded};
 use crate::agent::keeper::program::Program;
+use crate::agent::os::account::DEFAULT_PATH;
 use crate::agent::os::cause;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::frame;
 use crate::link::script::{Script, ScriptEnd, ScriptEvent, TAIL_BYTES};
-use crate::link::worker::{Fault, FaultKind};
+use crate::link::worker::Fault;
 use crate::model::spec::TaskSpec;
 use crate::model::units;
 
@@ -38,7 +39,7 @@ pub async fn answer(worker: Arc<Worker>, script: Script, mut stream: UnixStream)
     let (time_limit, room) = (script.time_limit, script.max_output_bytes);
     let (mut child, mut pipe, _program) = match tokio::task::spawn_blocking(move || start(&worker, &script)).await? {
         Ok(started) => started,
-        Err(message) => return refuse(&mut stream, Fault { kind: FaultKind::Other, message }).await,
+        Err(message) => return refuse(&mut stream, Fault::other(message)).await,
     };
     let (mut from_head, to_head) = stream.split();
     let (events, waiting) = mpsc::unbounded_channel();

@@ -7,7 +7,9 @@ use std::path::Path;
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom, Timestamps};
 use rustix::io::Errno;
 
-use super::scope::{Doing, Scope, Spot, Status, display, through};
+use super::fault::{Doing, display};
+use super::scope::Scope;
+use super::spot::{Spot, Status, through};
 use super::tree::{Tally, descend};
 use super::{Result, part};
 use crate::link::worker::{Fault, FaultKind};

@@ -12,7 +12,9 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nix::unistd::{Group, User};
 use rustix::fs::{AtFlags, FileType};
 
-use super::scope::{Doing, Folder, Scope, Status};
+use super::fault::Doing;
+use super::scope::Scope;
+use super::spot::{Folder, Status};
 use super::{Result, part};
 use crate::link::files::Browse;
 use crate::model::files::{FileDetails, FileEntry, FileFacts, FileKind, FileOrder, Listing};

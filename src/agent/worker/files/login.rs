@@ -12,7 +12,8 @@ use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::Mutex;
 
-use crate::agent::os::account::Account;
+use crate::agent::os::account::{Account, DEFAULT_PATH};
+use crate::agent::os::{self, process};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const UMASK_KEPT: Duration = Duration::from_secs(300);
@@ -24,7 +25,7 @@ static FIRST_UMASK: LazyLock<u32> = LazyLock::new(umask);
 
 /// The system call could not tell without changing it.
 pub fn umask() -> u32 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let status = os::read("/proc/self/status");
     status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok()).unwrap_or(0o022)
 }
 
@@ -67,17 +68,10 @@ pub async fn output_of(account: &Account, line: &str) -> io::Result<String> {
 /// All that is printed before the line with [`END`] and a status. The pipe's own end is no sign,
 /// since whatever the command leaves running may hold it open.
 async fn hear(account: &Account, mut command: Command) -> io::Result<String> {
-    command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("TERM", "dumb").env("HOME", &account.home);
+    command.env_clear().env("PATH", DEFAULT_PATH).env("TERM", "dumb").env("HOME", &account.home);
     command.env("USER", &account.name).env("LOGNAME", &account.name).env("SHELL", &account.shell);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-    let umask = Mode::from(*FIRST_UMASK);
-    // SAFETY: umask is safe to call between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::process::umask(umask);
-            Ok(())
-        })
-    };
+    process::start_with_umask(&mut command, *FIRST_UMASK);
     let mut child = tokio::process::Command::from(command).spawn()?;
     let mut output = BufReader::new(child.stdout.take().expect("it is piped").take(MAX_OUTPUT_BYTES));
     let listen = async {

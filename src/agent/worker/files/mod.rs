@@ -2,6 +2,7 @@
 //! Whatever touches a file system runs on a thread of its own, since any such call may hang for good.
 
 mod copy;
+mod fault;
 mod listing;
 mod login;
 mod operations;
@@ -9,6 +10,7 @@ mod pack;
 mod part;
 mod places;
 mod scope;
+mod spot;
 mod threads;
 mod tree;
 mod unpack;
@@ -21,10 +23,11 @@ use std::sync::Arc;
 
 use rustix::fs::Mode;
 use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
-use self::scope::{Doing, Scope};
+use self::fault::Doing;
+use self::scope::Scope;
 use super::{Worker, refuse};
 use crate::link::files::{Ask, CHUNK_BYTES, FileRequest};
 use crate::link::frame;
@@ -105,10 +108,9 @@ pub async fn answer(worker: Arc<Worker>, request: FileRequest, mut stream: UnixS
 async fn reply<T: Serialize>(mut stream: UnixStream, answer: impl Future<Output = Result<T>>) -> io::Result<()> {
     tokio::select! {
         biased;
-        answer = answer => frame::write(&mut stream, &answer).await?,
-        _ = stream.read_u8() => return Ok(()),
+        answer = answer => frame::write_last(&mut stream, &answer).await,
+        _ = stream.read_u8() => Ok(()),
     }
-    stream.shutdown().await
 }
 
 fn pour(from: &mut impl io::BufRead, to: &mut impl Write) -> io::Result<()> {

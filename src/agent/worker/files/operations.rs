@@ -10,7 +10,9 @@ use tokio::net::UnixStream;
 use tokio_util::sync::CancellationToken;
 
 use super::copy::Transfer;
-use super::scope::{Doing, Scope, Spot};
+use super::fault::Doing;
+use super::scope::Scope;
+use super::spot::Spot;
 use super::{Result, login, pack, part, threads, tree, unpack};
 use crate::agent::worker::refuse;
 use crate::link::frame;
@@ -93,7 +95,7 @@ pub fn cancel(id: &str) -> Result<FileOperation> {
 pub fn forget(id: &str) -> Result<()> {
     let operation = find(id)?;
     if operation.ended.get().is_none() && !operation.scope.tally.stop.is_cancelled() {
-        return Err(Fault { kind: FaultKind::Other, message: "It is still running. Cancel it first.".into() });
+        return Err(Fault::other("It is still running. Cancel it first."));
     }
     listed().retain(|other| other.id != id);
     operation.forgotten.cancel();
@@ -138,7 +140,7 @@ async fn start(scope: Arc<Scope>, work: FileWork) -> Result<(Arc<Operation>, tok
     let mut listed = listed();
     if listed.iter().filter(|operation| operation.ended.get().is_none()).count() >= MAX_RUNNING {
         let message = format!("You have {MAX_RUNNING} file operations running. Wait for one, or cancel it.");
-        return Err(Fault { kind: FaultKind::Other, message });
+        return Err(Fault::other(message));
     }
     let id = format!("{:016x}", part::random());
     let operation =
@@ -146,8 +148,10 @@ async fn start(scope: Arc<Scope>, work: FileWork) -> Result<(Arc<Operation>, tok
     let performer = operation.clone();
     let thread = threads::spawn(move || performer.perform(work)).doing("start", Path::new("the operation"))?;
     if listed.len() == MAX_LISTED {
-        let oldest =
-            |state| listed.iter().position(|it| it.ended.get().is_some_and(|ended| state == (*ended == State::Failed)));
+        let oldest = |has_failed| {
+            listed.iter().position(|it| it.ended.get().is_some_and(|ended| has_failed == (*ended == State::Failed)))
+        };
+        // A failure stays longest, since its user may not have seen it.
         let dropped = oldest(false).or(oldest(true)).expect("not all are running");
         listed.remove(dropped).forgotten.cancel();
     }
@@ -169,7 +173,6 @@ fn prepare(scope: &Scope, work: FileWork) -> Result<Work> {
         let found = |spot: Spot| if spot.name == "." { Ok(spot) } else { spot.status().and(Ok(spot)) };
         sources.push(scope.tally.add(1, 0).and(spot).and_then(found).doing("find", &path)?);
     }
-    let refused = |message| Fault { kind: FaultKind::Other, message };
     let is_move = matches!(work, FileWork::Move { .. });
     Ok(match work {
         FileWork::Copy { to, if_taken, .. } | FileWork::Move { to, if_taken, .. } => {
@@ -180,12 +183,12 @@ fn prepare(scope: &Scope, work: FileWork) -> Result<Work> {
         }
         FileWork::Delete { .. } => for_each(sources, |scope, spot| tree::delete(&scope.tally, spot, 0)),
         FileWork::Chmod { mode, recursive, .. } => {
-            let change: ModeChange = mode.parse().map_err(refused)?;
+            let change: ModeChange = mode.parse().map_err(Fault::other)?;
             for_each(sources, move |scope, spot| tree::chmod(&scope.tally, spot, &change, recursive))
         }
         FileWork::Pack { to, .. } => {
             let (format, path) =
-                (ArchiveFormat::of(&to).map_err(|invalid| refused(invalid.message))?, scope.resolve(&to));
+                (ArchiveFormat::of(&to).map_err(|invalid| Fault::other(invalid.message))?, scope.resolve(&to));
             let free = |to: Spot| to.occupant()?.map_or(Ok(to), |_| Err(io::Error::from(io::ErrorKind::AlreadyExists)));
             let to = scope.spot(&path, false).and_then(free).doing("create", &path)?;
             Box::new(move |scope| pack::pack(&scope.tally, &sources, &to, format))

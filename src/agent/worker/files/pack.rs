@@ -11,7 +11,9 @@ use rustix::fs::{FileType, Mode, OFlags};
 use zip::write::{SimpleFileOptions, StreamWriter};
 use zip::{CompressionMethod, ZipWriter};
 
-use super::scope::{Doing, Scope, Spot, Status};
+use super::fault::{Doing, cannot};
+use super::scope::Scope;
+use super::spot::{Spot, Status};
 use super::tree::{Counted, Tally, walk};
 use super::{Result, part};
 use crate::link::files::CHUNK_BYTES;
@@ -139,7 +141,7 @@ fn fill(tally: &Tally, sources: &[Spot], archive: &mut dyn Archive) -> Result<()
 pub fn pack(tally: &Tally, sources: &[Spot], to: &Spot, format: ArchiveFormat) -> Result<()> {
     tally.measure(sources);
     let path = to.path();
-    let failed = |error| Err::<(), _>(error).doing("write", &path).unwrap_err();
+    let failed = |error| cannot("write", &path, error);
     part::write(to, Mode::from(0o666), false, failed, |file| {
         let mut output = BufWriter::with_capacity(CHUNK_BYTES, file);
         let finished = match format {

@@ -9,8 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{self, Gid, Mode, OFlags, XattrFlags};
 
-use super::scope::{Folder, Spot, Status, through};
+use super::spot::{Folder, Spot, Status, through};
 use super::tree::{self, Tally};
+use crate::link::secret;
 
 const PREFIX: &str = ".nodehouse-part-";
 /// After this long without a write, nobody is coming back for it.
@@ -19,9 +20,7 @@ const ABANDONED_SECONDS: i64 = 7 * 86400;
 const XATTR_BYTES: usize = 64 << 10;
 
 pub fn random() -> u64 {
-    let mut bytes = [0; 8];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random source");
-    u64::from_ne_bytes(bytes)
+    u64::from_ne_bytes(secret::random())
 }
 
 pub fn numbered(folder: &Folder, number: u64) -> Spot {

@@ -8,8 +8,11 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join_all};
 use tokio::sync::Mutex;
 
-use super::scope::{Doing, Scope, Status};
+use super::fault::Doing;
+use super::scope::Scope;
+use super::spot::Status;
 use super::{Result, login, threads};
+use crate::agent::os;
 use crate::link::worker::FaultKind;
 use crate::model::files::{Place, Places, Room};
 use crate::model::{os_text, shorten};
@@ -101,9 +104,7 @@ fn measure(scope: &Scope, path: &Path) -> Result<[Option<Room>; 2]> {
 
 /// The user's, and that of the group which new files get. A project's shows as the size of the disk.
 fn kernel_quotas(folder: &Status) -> Option<[[Option<Room>; 2]; 2]> {
-    let (mounts, number) =
-        (std::fs::read("/proc/self/mountinfo").ok()?, format!("{}:{}", folder.device.0, folder.device.1));
-    let mounts = String::from_utf8_lossy(&mounts);
+    let (mounts, number) = (os::read("/proc/self/mountinfo"), format!("{}:{}", folder.device.0, folder.device.1));
     let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&number))?;
     let device = CString::new(mount.split_once(" - ")?.1.split(' ').nth(1)?).ok()?;
     let group = if folder.mode & 0o2000 == 0 { rustix::process::getegid().as_raw() } else { folder.gid };

@@ -10,7 +10,8 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::Result;
-use super::scope::{Doing, Scope, display};
+use super::fault::{Doing, display};
+use super::scope::Scope;
 use crate::link::worker::{Fault, FaultKind};
 
 /// With no progress for this long, a file system counts as hung.

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{FileType, Mode, OFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::scope::{Doing, Folder, Spot, Status, through};
+use super::fault::Doing;
+use super::spot::{Folder, Spot, Status, through};
 use super::{Result, login};
 use crate::link::worker::{Fault, FaultKind};
 use crate::model::mode::ModeChange;

@@ -13,8 +13,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, Mode};
 
+use super::fault::{Doing, display};
 use super::pack::MAX_ZIP_ENTRIES;
-use super::scope::{Doing, Folder, Spot};
+use super::spot::{Folder, Spot};
 use super::tree::{self, Counted, MAX_DEPTH, Tally};
 use super::{Result, part, pour};
 use crate::link::files::CHUNK_BYTES;
@@ -167,7 +168,7 @@ impl Unpacker<'_> {
     /// Makes the folders on the way, and goes through no link. As with tar, a leading slash is dropped.
     fn spot(&self, name: &[u8]) -> io::Result<Spot> {
         let path = Path::new(OsStr::from_bytes(name));
-        let refuse = |why| io::Error::other(format!("its entry {} {why}", super::scope::display(path)));
+        let refuse = |why| io::Error::other(format!("its entry {} {why}", display(path)));
         let mut spot = self.top.spot(".");
         for (depth, part) in path.components().enumerate() {
             match part {

@@ -9,7 +9,9 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::scope::{Doing, Scope, Spot, Status, display};
+use super::fault::{Doing, display};
+use super::scope::Scope;
+use super::spot::{Spot, Status};
 use super::{Result, part};
 use crate::link::files::{CHUNK_BYTES, Condition, Upload, Written};
 use crate::link::frame;
@@ -80,7 +82,7 @@ pub fn resume(scope: &Scope, path: &Path, upload: Upload, offset: u64) -> Result
         expected if expected == offset => Ok(Receiver { file, part, to, upload, offset }),
         expected => {
             let message = format!("The upload to {} goes on at byte {expected}, not {offset}.", display(path));
-            Err(Fault { kind: FaultKind::Other, message })
+            Err(Fault::other(message))
         }
     }
 }
@@ -99,9 +101,7 @@ impl Receiver {
     pub fn receive(mut self, stream: &mut UnixStream) -> io::Result<()> {
         let path = self.to.path();
         let written = self.fill(stream).doing("write", &path).and_then(|()| self.finish(&path));
-        let mut answer = Vec::new();
-        frame::encode(&mut answer, &written);
-        stream.write_all(&answer)?;
+        stream.write_all(&frame::encoded(&written))?;
         // Hanging up on unread bytes could take the answer with them.
         io::copy(stream, &mut io::sink()).map(drop)
     }
