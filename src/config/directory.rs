@@ -139,7 +139,7 @@ impl RoleGroups {
 }
 
 impl DirectoryConfig {
-    pub(super) fn check(&self, roles: &RoleGroups) -> anyhow::Result<()> {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
         ensure!(!self.urls.is_empty(), "directory.url names no server");
         for url in &self.urls {
             ensure!(
@@ -166,12 +166,6 @@ impl DirectoryConfig {
         );
         ensure!(self.timeout.is_positive(), "directory.timeout must be more than zero");
         ensure!(!self.recheck_after.is_negative(), "directory.recheck_after must not be negative");
-        for role in Role::ALL {
-            ensure!(
-                roles.groups(*role).iter().all(|group| !group.trim().is_empty()),
-                "roles.{role} holds an empty name"
-            );
-        }
         Ok(())
     }
 }

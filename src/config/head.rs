@@ -13,6 +13,7 @@ use super::pool::PoolConfig;
 use super::sign_on::{MailConfig, OidcConfig, RolesFrom};
 use crate::model::check_name;
 use crate::model::cluster::ClusterKind;
+use crate::model::person::Role;
 use crate::model::spec::Environment;
 
 pub const AGENT_PORT: u16 = 7412;
@@ -249,8 +250,14 @@ impl HeadConfig {
             self.oidc.as_ref().is_none_or(|oidc| !oidc.recheck_after.is_negative()),
             "oidc.recheck_after must not be negative"
         );
+        for role in Role::ALL {
+            ensure!(
+                self.roles.groups(*role).iter().all(|group| !group.trim().is_empty()),
+                "roles.{role} holds an empty name"
+            );
+        }
         match &self.directory {
-            Some(directory) => directory.check(&self.roles),
+            Some(directory) => directory.check(),
             None if self.roles.is_empty() || self.oidc.is_some() => Ok(()),
             None => bail!("[roles] names groups, but there is no [directory] and no [oidc]"),
         }

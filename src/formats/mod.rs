@@ -1,4 +1,4 @@
-//! Other programs' file formats. Nothing here does I/O.
+//! Other programs' file formats. Nothing here opens a file or a connection.
 
 pub mod app;
 pub mod hpc_pack;

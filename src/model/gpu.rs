@@ -18,3 +18,16 @@ pub struct GpuDevice {
     /// The device files that only the job which holds it may open.
     pub files: Vec<String>,
 }
+
+impl GpuDevice {
+    /// An agent may say anything.
+    pub(super) fn bounded(self) -> Self {
+        let cut = |text: &String| super::shorten(text, 200);
+        Self {
+            id: cut(&self.id),
+            model: cut(&self.model),
+            files: self.files.iter().take(16).map(cut).collect(),
+            ..self
+        }
+    }
+}

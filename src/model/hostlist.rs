@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::ranges::RangeSet;
+use super::wildcard::is_like;
 use super::{Invalid, check_name, shorten, units};
 
 /// Folds names that differ only in a trailing number.
@@ -104,15 +105,8 @@ impl HostList {
     /// A test of whether a name, in lower case, is one of these.
     pub fn into_test(self) -> impl Fn(&str) -> bool {
         let names: HashSet<_> = self.names.into_iter().collect();
-        move |name| names.contains(name) || self.patterns.iter().any(|pattern| fits(pattern, name))
+        move |name| names.contains(name) || self.patterns.iter().any(|pattern| is_like(pattern, name))
     }
-}
-
-fn fits(pattern: &str, name: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
-    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 /// The names in a list that someone typed, such as `rack[1-2]n[01-16], login`, each once and in lower case.

@@ -43,6 +43,7 @@ pub mod timetable;
 pub mod trace;
 pub mod typed;
 pub mod units;
+pub mod wildcard;
 pub mod workstation;
 
 /// Declares an internal key. Keys are never reused.

@@ -263,7 +263,7 @@ impl NodeFacts {
             limits_note: shorten(&self.limits_note, 1000),
             only_account: self.only_account.map(|account| shorten(&account, 256)),
             gpus: Vec::new(),
-            gpu_devices: self.gpu_devices.into_iter().take(MAX_GPUS_PER_NODE).collect(),
+            gpu_devices: self.gpu_devices.into_iter().take(MAX_GPUS_PER_NODE).map(GpuDevice::bounded).collect(),
             ..self
         }
     }

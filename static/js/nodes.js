@@ -52,5 +52,6 @@ on('click', '[data-group]', ({ dataset }) => {
   find('[name=hourly_rate]', HTMLInputElement, form).value = dataset.rate ?? '';
   const cluster = form.querySelector('select');
   if (cluster && dataset.cluster) cluster.value = dataset.cluster;
+  for (const option of cluster?.options ?? []) option.disabled = name.readOnly && !option.selected;
   clearRefusal();
 });

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::Tap;
 use crate::model::log::{LogLine, LogSource, Severity};
 
+const MAX_RECORD_BYTES: u64 = 1 << 20;
 const RESTART_PAUSE: Duration = Duration::from_secs(10);
 
 /// `selector` is a unit, or a match such as `_TRANSPORT=kernel`.
@@ -39,8 +40,17 @@ fn run(selector: &str, since: Timestamp, bookmark: &Path, tap: &mut Tap) -> io::
     let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.map_err(|error| io::Error::other(format!("journalctl cannot be run: {error}")))?;
     let mut output = BufReader::new(child.stdout.take().expect("it is a pipe"));
+    let mut stderr = child.stderr.take().expect("it is a pipe");
+    // Read to its end, or its warnings would fill the pipe and stop it.
+    let errors = std::thread::spawn(move || {
+        let mut start = String::new();
+        _ = (&mut stderr).take(1000).read_to_string(&mut start);
+        _ = io::copy(&mut stderr, &mut io::sink());
+        start
+    });
     let mut text = Vec::new();
-    while output.read_until(b'\n', &mut text).is_ok_and(|length| length > 0) {
+    // The pieces of a longer record are no JSON, so it is left out.
+    while (&mut output).take(MAX_RECORD_BYTES).read_until(b'\n', &mut text).is_ok_and(|length| length > 0) {
         if let Ok(record) = serde_json::from_slice::<Value>(&std::mem::take(&mut text)) {
             tap.pour(vec![line(&record)]);
             if let Some(cursor) = record["__CURSOR"].as_str().filter(|_| output.buffer().is_empty()) {
@@ -48,9 +58,11 @@ fn run(selector: &str, since: Timestamp, bookmark: &Path, tap: &mut Tap) -> io::
             }
         }
     }
-    let mut errors = String::new();
-    _ = child.stderr.take().expect("it is a pipe").take(1000).read_to_string(&mut errors);
-    Err(io::Error::other(format!("journalctl ended with {}. {}", child.wait()?, errors.trim())))
+    Err(io::Error::other(format!(
+        "journalctl ended with {}. {}",
+        child.wait()?,
+        errors.join().unwrap_or_default().trim()
+    )))
 }
 
 fn line(record: &Value) -> LogLine {

@@ -212,12 +212,9 @@ fn targets<'a>(
         ),
     };
     let mut targets = Vec::new();
-    for part in tracked
-        .memo
-        .parts
-        .iter()
-        .filter(|part| wanted.task.or(wanted.value.map(|_| 1)).is_none_or(|task| task == part.task))
-    {
+    let first_sweep = tracked.memo.parts.iter().find(|part| part.is_array()).map_or(1, |part| part.task);
+    let task = wanted.task.or(wanted.value.map(|_| first_sweep));
+    for part in tracked.memo.parts.iter().filter(|part| task.is_none_or(|task| task == part.task)) {
         // Its id may be another job's by now.
         if part.missing.is_some() && part.reason == MISSING {
             return conflict(MISSING);

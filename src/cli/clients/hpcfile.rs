@@ -15,6 +15,7 @@ use super::node::Targets;
 use super::screen::{Row, print, text, time};
 use super::{Session, harmless};
 use crate::model::files::{FileEntry, FileKind, folder_of, join, name_of, shown};
+use crate::model::wildcard::is_like;
 use crate::model::{os_text, units};
 use crate::service::nodes::NodeSelection;
 
@@ -231,7 +232,7 @@ impl Remote<'_> {
         // A node can say anything, and these names become local paths.
         entries.retain(|it| !it.name.contains('/') && !matches!(it.name.as_str(), "" | "." | ".."));
         // The node's search takes no notice of case, but a deletion must.
-        entries.retain(|it| pattern.is_empty() || fits(pattern, &it.name));
+        entries.retain(|it| pattern.is_empty() || is_like(pattern, &it.name));
         Ok(entries)
     }
 
@@ -265,13 +266,6 @@ pub(super) fn parent(path: &str) -> &str {
     if path.contains('/') { folder_of(path) } else { "" }
 }
 
-pub(super) fn fits(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))).is_some()
-}
-
 impl Row for Done {
     const HEADINGS: &[&str] = &["node", "path", "done"];
     const NONE: &str = "Nothing was done.";
@@ -296,15 +290,5 @@ impl Row for Listed {
             time(facts.map(|it| it.modified_at)),
             shown(&name) + if is_folder { "/" } else { "" },
         ]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_pattern_minds_case_and_order() {
-        let names = ["a.log", "A.LOG", "ab", "a", "aba", "b.log.1"];
-        let fitting = |pattern| Vec::from_iter(names.into_iter().filter(|name| super::fits(pattern, name))).join(" ");
-        assert_eq!(["*.log", "a*a", "*l*g*", "*g*l*"].map(fitting), ["a.log", "aba", "a.log b.log.1", ""]);
     }
 }

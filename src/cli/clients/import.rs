@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use reqwest::Method;
 
 use super::Session;
+use super::input::read_bytes;
 use super::screen::{Row, joined, read, text};
 use crate::service::people::adding::Added;
 use crate::service::people::import::{ImportOptions, ImportPreview, ImportRow, RowVerdict};
@@ -33,7 +34,7 @@ pub struct Options {
 
 pub async fn run(Options { file, apply, encoding, groups, local, ssh_key }: Options, session: &Session) -> Result<()> {
     let Session { api, screen, .. } = session;
-    let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = read_bytes(&file)?;
     let options = ImportOptions { encoding, groups: groups.join(","), local, ssh_key };
     let request = api.request(Method::POST, &["user-imports", "preview"]).query(&options).body(bytes);
     let ImportPreview { rows, ignored_columns } = read(api.json(request).await?)?;

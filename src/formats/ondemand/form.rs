@@ -238,12 +238,3 @@ fn built_in(id: &str, groups: &[String]) -> (Value, Option<Resource>) {
     };
     (attribute, None)
 }
-
-/// Whether an id fits a pattern, in which `*` stands for anything.
-pub fn is_like(pattern: &str, id: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
-    let Some(rest) = id.strip_prefix(first) else { return false };
-    let rest = parts.try_fold(rest, |rest, part| rest.split_once(part).map(|it| it.1));
-    rest.is_some_and(|rest| last.map_or(rest.is_empty(), |last| rest.ends_with(last)))
-}

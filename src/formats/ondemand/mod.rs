@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::form::{CLUSTER, Form, is_like};
+pub use self::form::{CLUSTER, Form};
 pub use self::job::Job;
 pub use self::view::view_html;
 use super::markdown;

@@ -70,12 +70,6 @@ fn an_empty_line_does_not_end_a_views_form() {
     assert_eq!(view_html(view), page);
 }
 
-#[test]
-fn a_star_stands_for_any_part_of_a_clusters_id() {
-    assert_eq!(["*", "e*t", "east", "*a*"].map(|pattern| is_like(pattern, "east")), [true; 4]);
-    assert_eq!(["", "eas", "w*", "east*t"].map(|pattern| is_like(pattern, "east")), [false; 4]);
-}
-
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]

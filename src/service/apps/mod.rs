@@ -142,6 +142,7 @@ impl Service {
             };
             match is_offered.await {
                 Ok(is_offered) => items.extend(is_offered.then(|| source.app().clone())),
+                Err(error @ Error::Internal(_)) => return Err(error),
                 Err(error) => problems.push(error.to_string()),
             }
         }

@@ -9,10 +9,11 @@ use tokio::io::AsyncReadExt;
 
 use super::survey::account_of;
 use super::{Prepared, Way, shipped_names};
-use crate::formats::ondemand::{self, Entry, Form, Job, Listing, Question, RUBY_ARGUMENTS, Staged, is_like};
+use crate::formats::ondemand::{self, Entry, Form, Job, Listing, Question, RUBY_ARGUMENTS, Staged};
 use crate::link::worker::{Ran, Request, Run};
 use crate::model::app::{App, AppChoice, Mistake, Values};
 use crate::model::shorten;
+use crate::model::wildcard::is_like;
 use crate::service::{Caller, Error, Result, Service};
 
 const PATIENCE: Duration = Duration::from_secs(45);

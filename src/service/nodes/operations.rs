@@ -99,7 +99,11 @@ impl Work {
             Ok(None) => return,
             Ok(Some(step)) => step,
             // It is taken up again when the agent or the database is back.
-            Err(Error::Unavailable(_) | Error::Internal(_)) => return sleep(RETRY_PAUSE).await,
+            Err(Error::Unavailable(_)) => return sleep(RETRY_PAUSE).await,
+            Err(Error::Internal(cause)) => {
+                tracing::error!("work on the node {} is held up: {cause:#}", self.node.name);
+                return sleep(LONGEST_PAUSE).await;
+            }
             Err(refusal) => Step::Fail(refusal.to_string()),
         };
         let step = if let Step::Fail(why) = step { Step::Fail(label(&why)) } else { step };

@@ -76,7 +76,9 @@ export class ChartSet extends Fetching {
    */
   #logAddress(from, to) {
     const query = new URLSearchParams({ from: rfc3339(from), to: rfc3339(to) });
-    for (const [name, value] of new URLSearchParams(this.dataset.query)) if (name !== 'group') query.set(name, value);
+    for (const [name, value] of new URLSearchParams(this.dataset.query)) {
+      if (name !== 'group') query.set(name === 'pool' ? 'q' : name, value);
+    }
     return `/logs?${query}`;
   }
 

@@ -16,6 +16,8 @@ async fn a_job_is_built_step_by_step_through_a_restart_and_runs_once_it_is_submi
     let replace = async |spec| portal.admin.send(Method::PUT, &job.path("/spec"), spec).await;
     replace(json!({"held": true, "tasks": [{"command": "echo held"}]})).await.ok();
     assert_eq!(job.command("submit", json!({})).await.ok()["state"], "queued");
+    let tasks = json!([{"command": "true"}, {"command": "true"}, {"command": "true", "cores": 1000}]);
+    assert_contains(&job.command("tasks", json!({"tasks": tasks})).await.expect(422), "tasks[2].cores");
     assert_eq!(portal.admin.list(&job.path("/tasks")).await.len(), 1);
     replace(json!({"node_groups": ["ComputeNodes"], "tasks": [{"command": "echo new"}]})).await.ok();
     job.wait_for("finished").await;

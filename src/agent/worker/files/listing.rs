@@ -19,6 +19,7 @@ use super::{Result, part};
 use crate::link::files::Browse;
 use crate::model::files::{FileDetails, FileEntry, FileFacts, FileKind, FileOrder, Listing};
 use crate::model::os_text;
+use crate::model::wildcard::is_like;
 
 pub fn describe(scope: &Scope, path: &Path) -> Result<FileDetails> {
     let spot = scope.target(path).doing("open", path)?;
@@ -212,10 +213,7 @@ fn natural(mut a: &[u8], mut b: &[u8]) -> Ordering {
 
 /// With a `*` the filter is a pattern for the whole name, and otherwise any part of it.
 fn matches(filter: &str, name: &str) -> bool {
-    let Some((start, rest)) = filter.split_once('*') else { return name.contains(filter) };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
-    between.and_then(|name| middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1))).is_some()
+    if filter.contains('*') { is_like(filter, name) } else { name.contains(filter) }
 }
 
 #[cfg(test)]

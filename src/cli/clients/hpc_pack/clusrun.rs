@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::arguments::{Arguments, Verb};
 use crate::cli::clients::Session;
 use crate::cli::clients::clusrun::{Style, carry_out};
-use crate::cli::clients::hpcfile::fits;
 use crate::formats::hpc_pack::values;
 use crate::model::typed::parse_list;
+use crate::model::wildcard::is_like;
 use crate::service::nodes::{NewNodeRun, NodeSelection};
 
 pub const VERBS: &[Verb] = &[Verb {
@@ -25,7 +25,7 @@ pub async fn run(session: &Session, given: &Arguments) -> Result<()> {
     if given.get("nodegroup").is_some() {
         let patterns = parse_list(&nodes.unwrap_or("*".into()).to_lowercase());
         let mut members = session.nodes_in(&given.list("nodegroup")).await?;
-        members.retain(|name| patterns.iter().any(|pattern| fits(pattern, &name.to_lowercase())));
+        members.retain(|name| patterns.iter().any(|pattern| is_like(pattern, &name.to_lowercase())));
         ensure!(!members.is_empty(), "no node of that group matches");
         nodes = Some(members.join(","));
     }

@@ -10,11 +10,12 @@ use reqwest::Method;
 
 use super::arguments::{Arguments, Verb};
 use crate::cli::clients::Session;
-use crate::cli::clients::hpcfile::{Remote, fits, parent};
+use crate::cli::clients::hpcfile::{Remote, parent};
 use crate::cli::clients::screen::{harmless, print, warn};
 use crate::formats::hpc_pack::values;
 use crate::model::files::{FileKind, join, name_of, shown};
 use crate::model::os_text;
+use crate::model::wildcard::is_like;
 
 const PARTS: &str = "targetnode file destfile head tail lines encoding quiet";
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -81,7 +82,7 @@ async fn put(node: &Remote<'_>, pattern: &str, given: &Arguments) -> Result<Vec<
         let entries =
             fs::read_dir(os_text::decode(&format!("{folder}."))).with_context(|| format!("cannot read {folder}"))?;
         let names = entries.flatten().filter(|it| it.path().is_file()).map(|it| os_text::encode(it.file_name()));
-        let is_meant = |name: &String| fits(pattern, name) && name.starts_with('.') == pattern.starts_with('.');
+        let is_meant = |name: &String| is_like(pattern, name) && name.starts_with('.') == pattern.starts_with('.');
         files = names.filter(is_meant).map(|name| format!("{folder}{name}")).collect();
         files.sort();
         ensure!(!files.is_empty(), "no file matches {folder}{pattern}");

@@ -13,7 +13,6 @@ use serde_json::json;
 use super::arguments::{Arguments, Verb};
 use super::layout::{self, Record};
 use super::settings::{self, JOB_OPTIONS, TASK_OPTIONS};
-use crate::cli::clients::hpcfile::fits;
 use crate::cli::clients::input::read_bytes;
 use crate::cli::clients::job_file::{job_in_file, task_in_file};
 use crate::cli::clients::screen::{print, read, warn};
@@ -22,6 +21,7 @@ use crate::formats::hpc_pack::{JobFile, Properties, job, task, values};
 use crate::model::job::{Job, JobEvent};
 use crate::model::spec::{JobSpec, TaskSpec};
 use crate::model::typed::parse_list;
+use crate::model::wildcard::is_like;
 use crate::service::configuring::Added;
 
 pub const VERBS: &[Verb] = &[
@@ -205,7 +205,7 @@ async fn list(session: &Session, given: &Arguments) -> Result<()> {
         [("jobname", "Name"), ("project", "Project"), ("jobtemplate", "JobTemplate"), ("pool", "Pool")]
     {
         jobs.retain(|job| {
-            given.get(option).is_none_or(|it| fits(&it.to_lowercase(), &job.text(property).to_lowercase()))
+            given.get(option).is_none_or(|it| is_like(&it.to_lowercase(), &job.text(property).to_lowercase()))
         });
     }
     let columns = [("Id", 10), ("Owner", 20), ("Name", 20), ("State", 12), ("Priority", 15), ("Resource Request", 18)];

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use reqwest::Method;
 
+use crate::cli::clients::input::read_bytes;
 use crate::cli::clients::screen::{Row, joined, read};
 use crate::cli::clients::{Session, harmless};
 use crate::service::nodes::{ExpectedNode, FirstStep, NodeImport, NodeImportOptions, NodeImportRow};
@@ -27,7 +28,7 @@ pub struct Options {
 
 pub(super) async fn run(Options { file, apply, template, encoding }: Options, session: &Session) -> Result<()> {
     let Session { api, screen, .. } = session;
-    let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = read_bytes(&file)?;
     let request = api.request(Method::POST, &session.in_cluster(&["node-imports"]));
     let import: NodeImport =
         read(api.json(request.query(&NodeImportOptions { encoding, template, apply }).body(bytes)).await?)?;

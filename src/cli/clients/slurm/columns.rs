@@ -126,8 +126,12 @@ impl Layout {
         let rows = rows.iter().map(|row| Vec::from_iter(self.names().map(|name| harmless(&value(row, name)))));
         let lines = Vec::from_iter(heading.into_iter().chain(rows));
         let fitted = |index: usize| lines.iter().map(|line| line[index].len()).fold(LEAST_FITTED_WIDTH, usize::max);
-        let widths =
-            Vec::from_iter(self.columns.iter().zip(0..).map(|(it, index)| it.width.unwrap_or_else(|| fitted(index))));
+        let widths = Vec::from_iter(
+            self.columns
+                .iter()
+                .zip(0..)
+                .map(|(it, index)| it.width.unwrap_or_else(|| fitted(index).min(u16::MAX.into()))),
+        );
         let mut text = String::new();
         for line in &lines {
             text += &self.prefix;
