@@ -1,0 +1,71 @@
+// Runs the trials. A file of them is `{ section: { row: { name: trial } } }`, in the words of docs/limits.md.
+
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { api } from './client.js';
+import { CAP_MB, portal } from './portal.js';
+
+const FILES = ['requests', 'jobs', 'policy', 'formats', 'nodes', 'operations', 'sign-in', 'interactive', 'files'];
+const [binary, word] = process.argv.slice(2);
+
+const rows = readFileSync(new URL('../../docs/limits.md', import.meta.url), 'utf8').split('\n## ').slice(1).flatMap((text) => {
+  const lines = text.split('\n');
+  const cells = lines.filter((line) => line.startsWith('| ')).slice(1).map((line) => line.slice(2, -2).split(' | '));
+  return cells.map(([what, limit, beyond]) => ({ section: lines[0], what, limit, beyond, trials: [] }));
+});
+
+for (const file of FILES) {
+  for (const [section, table] of Object.entries((await import(`./${file}.js`)).default)) {
+    for (const [what, trials] of Object.entries(table)) {
+      const row = rows.find((it) => it.section === section && it.what === what);
+      if (!row) throw new Error(`${file}.js names a row that docs/limits.md does not have under ${section}: ${what}`);
+      const holdsWord = (text) => text.toLowerCase().includes(word.toLowerCase());
+      const isWanted = ([name, trial]) => (trial.isSlow ? word && holdsWord(name) : [section, what, name].some(holdsWord));
+      row.trials = Object.entries(trials).filter(isWanted);
+    }
+  }
+}
+
+const fault = (error) => [error.message.replace(/\s+/g, ' ').slice(0, 400)];
+
+/** What went wrong in the trial, or to the head meanwhile. */
+async function faultsOf(trial) {
+  const seconds = trial.isSlow ? 3600 : 300;
+  const late = async () => {
+    await sleep(seconds * 1000, null, { ref: false });
+    throw new Error(`it took over ${seconds} s`);
+  };
+  const faults = await Promise.race([trial(), late()]).then(() => [], fault);
+  const health = await api('GET /healthz').then(({ status }) => (status === 200 ? [] : [`/healthz gives ${status}`]), fault);
+  return [...faults, ...health, ...portal.harm()];
+}
+
+portal.install(binary);
+const tried = rows.filter((row) => row.trials.length);
+const total = { trials: 0, failed: 0, peak: 0 };
+let section;
+for (const row of tried) {
+  if (row.section !== section) console.log(`\n${row.section}`);
+  console.log(`  ${row.what}: ${row.limit}`);
+  for (const [name, trial] of row.trials) {
+    // A section shares one portal, until a trial fails or needs its own.
+    const isFit = row.section === section && !trial.setup && portal.isUp;
+    const faults = isFit ? [] : await portal.start(trial.setup).then(() => [], fault);
+    section = row.section;
+    const [began, watch] = [performance.now(), portal.watchMemory()];
+    if (portal.isUp) faults.push(...(await faultsOf(trial)));
+    const [seconds, peak] = [((performance.now() - began) / 1000).toFixed(1), watch.end()];
+    console.log(`    ${faults.length ? 'FAILED' : 'ok    '} ${seconds.padStart(5)} s ${String(peak).padStart(4)} MB  ${name}`);
+    for (const fault of faults) console.log(`           ${fault}`);
+    Object.assign(total, { trials: total.trials + 1, failed: total.failed + Boolean(faults.length), peak: Math.max(total.peak, peak) });
+    if (faults.length || trial.setup) portal.stop();
+  }
+}
+
+if (!word) {
+  console.log('\nNot tried');
+  for (const row of rows.filter((it) => !it.trials.length)) console.log(`  ${row.section}: ${row.what}`);
+}
+console.log(`\n${total.trials} trials, of which ${total.failed} failed, in ${Math.round(process.uptime())} s.`);
+console.log(`They tried all or part of ${tried.length} of the ${rows.length} rows. The peak was ${total.peak} MB; the usual cap is ${CAP_MB}.`);
+process.exit(total.failed || !total.trials ? 1 : 0);

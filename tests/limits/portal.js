@@ -1,0 +1,78 @@
+// A `nodehouse up` of user1's, in a memory cgroup that also holds its agent, workers, shells and jobs.
+
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+export const CAP_MB = 512;
+const read = (path) => fs.readFileSync(path, 'utf8');
+const folder = process.env.NODEHOUSE_TEST_HOMES;
+const [binary, home, log] = ['nodehouse', 'user1', 'log'].map((name) => `${folder}/${name}`);
+const [uid, gid] = ['-u', '-g'].map((flag) => Number(execFileSync('id', [flag, 'user1'])));
+const env = { PATH: '/usr/bin:/bin', HOME: home, USER: 'user1' };
+
+const v1 = read('/proc/self/cgroup').match(/:memory:(.*)/);
+const group = `/sys/fs/cgroup${v1 ? `/memory${v1[1]}` : ''}/nodehouse-limits-${process.pid}`;
+const caps = (bytes) => (v1 ? { limit_in_bytes: bytes, swappiness: 0 } : { max: bytes, 'swap.max': 0 });
+const figure = (file, name) => Number(read(`${group}/memory.${file}`).match(new RegExp(`^${name} (\\d+)`, 'm'))[1]);
+let head;
+
+export const portal = {
+  home,
+  isUp: false,
+  socket: `${home}/data/nodes/node1/agent.sock`,
+
+  /** A copy, since user1 may not be able to reach the original. */
+  install(original) {
+    execFileSync('install', [original, binary]);
+    process.on('exit', portal.stop);
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(1));
+  },
+
+  /** Begins afresh. `prepare` is a script that runs first. */
+  async start({ flags = ['--cores=32'], config = '', prepare = '', capMb = CAP_MB } = {}) {
+    portal.stop();
+    execFileSync('find', [home, '-mindepth', '1', '-delete']);
+    portal.bash(`cat >head.toml; ${prepare}`, config);
+    fs.mkdirSync(group);
+    for (const [name, value] of Object.entries(caps(capMb << 20))) fs.writeFileSync(`${group}/memory.${name}`, String(value));
+    const enter = `echo $$ >"$0/cgroup.procs" && exec setpriv --reuid ${uid} --regid ${gid} --init-groups "$@" >"${log}" 2>&1`;
+    const up = [binary, 'up', '--data=data', '--config=head.toml', '--listen=127.0.0.1:0', ...flags];
+    head = spawn('sh', ['-c', enter, group, ...up], { cwd: home, env, stdio: 'ignore' });
+    for (const began = Date.now(); !fs.existsSync(`${home}/data/env`); await sleep(20)) {
+      if (head.exitCode !== null || Date.now() - began > 15_000) throw new Error(`The portal did not start: ${read(log)}`);
+    }
+    const [url, token] = portal.bash('. data/env; echo "$NODEHOUSE_URL" "$NODEHOUSE_TOKEN"').trim().split(' ');
+    Object.assign(portal, { url, token, isUp: true });
+  },
+
+  stop() {
+    portal.isUp = false;
+    while (fs.existsSync(group)) {
+      const ids = read(`${group}/cgroup.procs`).split('\n').filter(Boolean);
+      spawnSync('sh', ['-c', 'kill -KILL "$@"; sleep 0.05; rmdir "$0"', group, ...ids]);
+    }
+  },
+
+  /** Samples the memory that the kernel cannot take back, which leaves out its cache of files. */
+  watchMemory() {
+    let peak = 0;
+    const sample = () => (peak = Math.max(peak, Math.round(figure('stat', v1 ? 'total_rss' : 'anon') / 2 ** 20)));
+    const timer = setInterval(sample, 10);
+    return { end: () => (clearInterval(timer), sample()) };
+  },
+
+  harm() {
+    const kills = figure(v1 ? 'oom_control' : 'events', 'oom_kill');
+    const ending = head.signalCode ?? head.exitCode;
+    const complaint = read(log).match(/.*(panicked|starting it again).*/)?.[0];
+    return [kills && `processes killed for want of memory: ${kills}`, ending !== null && `the head ended: ${ending}`, complaint].filter(Boolean);
+  },
+
+  /** These two run as user1, in its home, outside the cgroup. */
+  bash: (script, input) => String(execFileSync('bash', ['-ec', script], { cwd: home, env, uid, gid, input })),
+  command(words) {
+    const { status, stdout, stderr } = spawnSync(binary, words, { cwd: home, env, uid, gid, timeout: 60_000 });
+    return { status: status === 0 ? 200 : 'refused', text: `${stdout}${stderr}` };
+  },
+};
