@@ -71,7 +71,11 @@ impl<C: Copy + PartialEq> Layout<C> {
         });
         // A title may be a word that could head a column.
         let best = tables.max_by_key(|(_, at, headings)| (known(headings).len(), std::cmp::Reverse(*at)));
-        let (separator, at, headings) = best.ok_or_else(|| Invalid::new("file", self.advice))?;
+        let (separator, at, headings) = best.ok_or_else(|| {
+            let place = format!(" The headings must be in the first {MAX_TITLE_ROWS} rows.");
+            let is_long = text.lines().nth(MAX_TITLE_ROWS).is_some();
+            Invalid::new("file", format!("{}{}", self.advice, if is_long { place.as_str() } else { "" }))
+        })?;
         let columns: Vec<_> = headings.iter().map(|it| self.column(it)).collect();
         for (second, kind) in columns.iter().enumerate().filter(|(_, kind)| kind.is_some()) {
             if let Some(first) = columns[..second].iter().position(|other| other == kind) {

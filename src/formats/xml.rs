@@ -6,6 +6,8 @@ use quick_xml::{Reader, escape};
 use crate::model::{Invalid, shorten};
 
 const MAX_DEPTH: usize = 32;
+/// Each takes over 100 bytes, however short it is. A list of 20,000 nodes may have ten for each.
+const MAX_ELEMENTS: usize = 250_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Element {
@@ -94,6 +96,7 @@ pub fn read(text: &str) -> Result<Element, Invalid> {
     reader.config_mut().expand_empty_elements = true;
     // The first stands for the document.
     let (mut open, mut line, mut counted) = (vec![Element::default()], 1, 0);
+    let mut elements = 0;
     loop {
         let position = (reader.buffer_position() as usize).clamp(counted, text.len());
         line += text.as_bytes()[counted..position].iter().filter(|byte| **byte == b'\n').count() as u64;
@@ -106,7 +109,13 @@ pub fn read(text: &str) -> Result<Element, Invalid> {
             Event::Start(_) if depth > MAX_DEPTH => {
                 return Err(wrong(&format!("it is over {MAX_DEPTH} elements deep")));
             }
-            Event::Start(tag) => open.push(Element::open(&tag, line).map_err(|error| wrong(&error))?),
+            Event::Start(_) if elements == MAX_ELEMENTS => {
+                return Err(Invalid::new("file", format!("An XML file has at most {MAX_ELEMENTS} elements.")));
+            }
+            Event::Start(tag) => {
+                elements += 1;
+                open.push(Element::open(&tag, line).map_err(|error| wrong(&error))?);
+            }
             Event::End(_) => {
                 let whole = open.pop();
                 open.last_mut().ok_or_else(|| wrong(&"this tag ends nothing"))?.children.extend(whole);

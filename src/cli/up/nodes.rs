@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use tokio::process::Child;
 
 use super::Folder;
-use crate::model::node::{Health, NodeRole};
+use crate::model::node::{Health, MAX_CORES_PER_NODE, NodeRole};
 use crate::pools::local::agent_command;
 use crate::service::nodes::NewInvitation;
 use crate::service::{Caller, Service};
@@ -79,7 +79,7 @@ impl Nodes<'_> {
 
     async fn is_ready(&self, name: &str) -> bool {
         self.service.node(self.admin, "default", name).await.is_ok_and(|node| {
-            let is_current = self.cores.is_none_or(|cores| cores == node.facts.cores);
+            let is_current = self.cores.is_none_or(|cores| cores.min(MAX_CORES_PER_NODE) == node.facts.cores);
             is_current && node.health == Health::Ok && self.service.is_connected(&node)
         })
     }

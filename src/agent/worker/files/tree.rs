@@ -13,7 +13,6 @@ use super::spot::{Folder, Spot, Status, through};
 use super::{Result, login};
 use crate::link::worker::{Fault, FaultKind};
 use crate::model::mode::ModeChange;
-use crate::model::shorten;
 
 /// Each level holds a descriptor and a buffer.
 pub const MAX_DEPTH: usize = 200;
@@ -49,7 +48,7 @@ impl Tally {
     pub fn note(&self, fault: &Fault) {
         let mut problems = self.problems.lock().expect("no holder panics");
         if problems.0.len() < MAX_PROBLEMS {
-            problems.0.push(shorten(&fault.message, MAX_PROBLEM_CHARS));
+            problems.0.push(without_middle(&fault.message));
         }
         problems.1 += 1;
     }
@@ -84,6 +83,16 @@ impl Tally {
         }
         self.bytes_total.fetch_add(total, Relaxed);
     }
+}
+
+/// The cause comes last, after a path that may be long.
+fn without_middle(message: &str) -> String {
+    let chars = Vec::from_iter(message.chars());
+    if chars.len() <= MAX_PROBLEM_CHARS {
+        return message.into();
+    }
+    let half = MAX_PROBLEM_CHARS / 2;
+    chars[..half].iter().chain(&['…']).chain(&chars[chars.len() - half..]).collect()
 }
 
 /// Counts what is read, and fails when the work is to stop.

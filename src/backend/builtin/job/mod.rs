@@ -95,12 +95,18 @@ impl ActiveJob {
     /// The new one has the same tasks, and perhaps more.
     pub fn set_spec(&mut self, spec: JobSpec) {
         const BYTES_PER_TASK: usize = 1024;
+        /// Beside its text, in a set.
+        const BYTES_PER_NAME: usize = 64;
         self.tasks.iter_mut().enumerate().for_each(|(index, task)| task.shape = Arc::new(Shape::of(&spec, index)));
         self.tasks.extend((self.tasks.len()..spec.tasks.len()).map(|index| Task::new(self.job.key, &spec, index)));
         (self.parents, self.sharing, self.needs_review) = (spec.dependencies(), Sharing::of(&spec), true);
         let text = serde_json::to_vec(&spec).map_or(0, |json| json.len());
-        self.weight =
-            text + self.parents.iter().map(|parents| BYTES_PER_TASK + size_of_val(&parents[..])).sum::<usize>();
+        let tasks: usize = self.parents.iter().map(|parents| BYTES_PER_TASK + size_of_val(&parents[..])).sum();
+        // The planner keeps each name of a host list, however short the list is as text.
+        let listed = [&spec.nodes, &spec.excluded_nodes].map(|list| hostlist::parse(list).unwrap_or_default());
+        let required = self.tasks.iter().flat_map(|task| &task.shape.required);
+        let names: usize = listed.iter().flatten().chain(required).map(|name| BYTES_PER_NAME + name.len()).sum();
+        self.weight = text + tasks + names;
         let work = || self.tasks.iter().filter(|task| task.kind.is_work());
         let largest = |each: fn(&Shape) -> u32| {
             work().map(|it| each(&it.shape).saturating_mul(it.shape.least)).max().unwrap_or(0)
