@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::given::{Given, Options};
 use super::scontrol_show::show;
@@ -77,6 +78,8 @@ pub async fn run(given: &Given) -> Result<()> {
             for word in rest {
                 targets.extend(named_jobs(session, verb, word).await?);
             }
+            // A job that requeues itself is sent TERM at once, and would take this command's death for a failure.
+            let _outlives_term = std::env::var_os("SLURM_JOB_ID").map(|_| signal(SignalKind::terminate()));
             let mut refusals = Vec::new();
             for (id, value) in targets.iter().flat_map(|it| it.each_value().into_iter().map(|value| (it.id, value))) {
                 let path = session.in_job(id, &[verb.trim_start_matches('u')]);
