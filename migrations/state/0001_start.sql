@@ -105,6 +105,7 @@ CREATE TABLE incident_jobs (
     job_key BIGINT NOT NULL,
     PRIMARY KEY (incident_key, job_key)
 );
+CREATE INDEX incident_jobs_by_job ON incident_jobs (job_key);
 
 CREATE TABLE alert_messages (
     key BIGSERIAL PRIMARY KEY,
@@ -299,6 +300,7 @@ CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (owner_key, idempotency_key)
 
 -- In Slurm each task is a job, with an id of its own.
 CREATE TABLE other_job_ids (id BIGINT NOT NULL, job_key BIGINT NOT NULL REFERENCES jobs, PRIMARY KEY (id, job_key));
+CREATE INDEX other_job_ids_by_job ON other_job_ids (job_key);
 
 -- Those that a scheduler has been sent, and has not answered yet.
 CREATE TABLE open_submissions (token TEXT PRIMARY KEY, cluster TEXT NOT NULL, json TEXT NOT NULL);
