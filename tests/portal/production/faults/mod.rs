@@ -27,6 +27,8 @@ fn setting(name: &str, usual: u64) -> u64 {
 /// What faults can strike.
 trait Target {
     type Fault: Copy + PartialEq + std::fmt::Debug;
+    /// The longest pause between two faults.
+    const GAP_MS: u64;
 
     fn draw(&self, dice: &mut impl Rng) -> Self::Fault;
     fn kind(fault: Self::Fault) -> String;
@@ -52,7 +54,7 @@ impl Campaign {
     async fn round<T: Target>(&mut self, site: &mut T, is_over: &Cell<bool>) {
         let (mut lasting, rest) = (Vec::<(T::Fault, Instant)>::new(), self.left.saturating_sub(ROUND));
         while self.left > rest || !lasting.is_empty() {
-            tokio::time::sleep(Duration::from_millis(100 + self.dice.next_u64() % 500)).await;
+            tokio::time::sleep(Duration::from_millis(100 + self.dice.next_u64() % (T::GAP_MS - 100))).await;
             for (fault, _) in Vec::from_iter(lasting.extract_if(.., |(_, end)| *end <= Instant::now())) {
                 site.set(fault, false).await;
             }

@@ -1,6 +1,6 @@
 //! Someone from a directory submits to Slurm, while those two, the head and the login node's agent are struck.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::harness::*;
 use crate::slurm::lab::{Slurm, connect};
 
 const LDAP_LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/ldap-lab");
-const ACTIVE_JOBS: usize = 6;
+const ACTIVE_JOBS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -38,6 +38,8 @@ fn ldap_lab(verb: &str, sandbox: &Sandbox, ports: &[String]) -> Command {
 
 impl Target for Site<'_> {
     type Fault = Fault;
+    /// A submission needs all four.
+    const GAP_MS: u64 = 2000;
 
     fn draw(&self, dice: &mut impl Rng) -> Fault {
         [Fault::RestartDirectory, Fault::RestartSlurm, Fault::KillHead, Fault::KillAgent][dice.next_u32() as usize % 4]
@@ -87,38 +89,40 @@ async fn each_submission_runs_once_while_slurm_and_the_directory_restart() {
     let (user, anonymous) = (portal.lab_user("user1").await, portal.anonymous.clone());
     let mut site = Site { slurm: &slurm, portal, agent, ports };
 
-    let (mut campaign, submitted, is_in_doubt) = (Campaign::new(4, 0), Cell::new(0), Cell::new(false));
+    // The numbers of the submissions that have had no answer yet.
+    let (mut campaign, submitted, in_doubt) = (Campaign::new(4, 0), Cell::new(0), RefCell::new(Vec::new()));
     let submit = async || {
-        let name = format!("run{:05}", submitted.get());
-        let spec = json!({"name": name, "script": format!("sleep 1; echo {name} >>journal"), "work_dir": slurm.work()});
-        let request = user.request(Method::POST, &cluster("/jobs")).header("idempotency-key", name);
-        is_in_doubt.set(answer(request.json(&spec)).await.is_none());
-        submitted.set(submitted.get() + usize::from(!is_in_doubt.get()));
+        for number in in_doubt.take() {
+            let name = format!("run{number:05}");
+            let script = format!("sleep 1; echo {name} >>journal");
+            let spec = json!({"name": name, "script": script, "work_dir": slurm.work()});
+            let request = user.request(Method::POST, &cluster("/jobs")).header("idempotency-key", name);
+            if answer(request.json(&spec)).await.is_none() {
+                in_doubt.borrow_mut().push(number);
+            }
+        }
+        in_doubt.borrow().is_empty()
     };
     let active = async || {
         let text = answer(user.request(Method::GET, &cluster("/jobs?active=true"))).await?;
         serde_json::from_str::<serde_json::Value>(&text).unwrap()["items"].as_array().map(Vec::len)
     };
     while campaign.left > 0 {
+        in_doubt.borrow_mut().push(submitted.replace(submitted.get() + 1));
         let is_over = Cell::new(false);
         let work = async {
             while !is_over.get() {
-                if is_in_doubt.get() || active().await.is_some_and(|jobs| jobs < ACTIVE_JOBS) {
-                    submit().await;
+                if active().await.is_some_and(|jobs| jobs + in_doubt.borrow().len() < ACTIVE_JOBS) {
+                    in_doubt.borrow_mut().push(submitted.replace(submitted.get() + 1));
                 }
+                submit().await;
                 let form = [("username", "user2".into()), ("password", lab("LDAP_USER_PASSWORD"))];
                 answer(anonymous.request(Method::POST, "/login").form(&form)).await;
                 tokio::time::sleep(Duration::from_millis(300)).await;
             }
         };
         tokio::join!(campaign.round(&mut site, &is_over), work);
-        until("all work has ended", async || {
-            if is_in_doubt.get() {
-                submit().await;
-            }
-            !is_in_doubt.get() && active().await == Some(0)
-        })
-        .await;
+        until("all work has ended", async || submit().await && active().await == Some(0)).await;
 
         let names = Vec::from_iter((0..submitted.get()).map(|number| format!("run{number:05}"))).join("\n");
         assert_eq!(slurm.shell("root", "sort journal").await, names, "each ran once");

@@ -132,6 +132,7 @@ impl Site {
 
 impl super::Target for Site {
     type Fault = Fault;
+    const GAP_MS: u64 = 600;
 
     fn kind(fault: Fault) -> String {
         format!("{:?}", fault.kind)
