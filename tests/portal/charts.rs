@@ -105,7 +105,7 @@ async fn what_cannot_be_charted_or_reported_is_refused_with_its_cause() {
         ("charts?metrics=cpu,heat", 422, "is not one of cpu, memory"),
         ("charts?last=soon", 422, "is not a length of time"),
         ("charts?from=2026-02-01T00:00:00Z&to=2026-01-01T00:00:00Z", 422, "must end after it begins"),
-        ("charts?node=node1&group=a", 422, "one group, one node or one job"),
+        ("charts?node=node1&group=a", 422, "one group, one node, one pool or one job"),
         ("charts?node=cn9", 404, "no node named"),
         ("heat-map?metric=wait", 422, "A node has no wait"),
         ("reports/usage?from=1.3.2026", 422, "is not a day, month or time"),
