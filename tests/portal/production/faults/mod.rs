@@ -62,7 +62,7 @@ impl Campaign {
             let fault = site.draw(&mut self.dice);
             if self.left > rest && lasting.len() < AT_ONCE && lasting.iter().all(|it| it.0 != fault) {
                 // One in six outlasts a node's patience, and a head's lease.
-                let lasts = if self.dice.next_u32() % 6 == 0 { 7000 } else { self.dice.next_u64() % 1500 };
+                let lasts = if self.dice.next_u32().is_multiple_of(6) { 7000 } else { self.dice.next_u64() % 1500 };
                 println!("{} {fault:?} for {lasts} ms", jiff::Timestamp::now());
                 site.set(fault, true).await;
                 lasting.push((fault, Instant::now() + Duration::from_millis(lasts)));
