@@ -182,7 +182,9 @@ impl Caller {
         let name = &self.person.name;
         self.person.account.as_deref().ok_or_else(|| {
             let fix = format!("nodehouse user set {name} --account NAME");
-            Error::Conflict(format!("{name} has no OS account{lack}. An administrator can give one: {fix}"))
+            Error::Conflict(format!(
+                "{name} has no OS account{lack}. An administrator can give one on their page in Users, or with: {fix}"
+            ))
         })
     }
 

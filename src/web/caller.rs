@@ -1,5 +1,7 @@
 //! Who is asking: whom a node vouches for, the bearer of a token, or the holder of a cookie.
 
+use std::time::{Duration, Instant};
+
 use axum::extract::FromRequestParts;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, header};
@@ -14,8 +16,10 @@ impl FromRequestParts<Portal> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, portal: &Portal) -> Result<Self, Error> {
-        let caller = identify(parts, portal).await?;
-        portal.pacing.admit(parts, caller).await
+        let (caller, began) = (identify(parts, portal).await?, Instant::now());
+        let caller = portal.pacing.admit(parts, caller).await?;
+        // Their access may have been taken away while they waited.
+        if began.elapsed() > Duration::from_secs(1) { identify(parts, portal).await } else { Ok(caller) }
     }
 }
 

@@ -54,6 +54,11 @@ pub async fn end_turn(mut request: Request, next: Next) -> Response {
     }
 }
 
+/// For a copy of a request that has had its turn, and would wait for itself.
+pub fn exempt(parts: &mut Parts) {
+    parts.extensions.remove::<Seat>();
+}
+
 impl Pacing {
     /// Gives the caller back when their request may go on.
     pub async fn admit(&self, parts: &mut Parts, caller: Caller) -> Result<Caller> {

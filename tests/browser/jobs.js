@@ -142,12 +142,14 @@ await browse(async (_, open) => {
   };
   await find('no such thing');
   await see(page, 'Nothing matches');
+  await find('webserver');
+  await see(page.locator('#found-pages'), 'Web server');
   await find('O');
   await see(page.locator('#found-pages'), 'New job');
   await see(page.locator('#found-nodes'), 'node1');
   await see(page.locator('#found-jobs'), 'long-a');
   await check(page, 'find');
-  await find(String(waiting + 1));
+  await find(`Job ${waiting + 1}`);
   await see(state, 'Running');
   await press(page, 'Cancel…');
   await press(page, 'Go back');

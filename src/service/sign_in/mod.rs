@@ -54,7 +54,7 @@ impl Service {
     pub async fn sign_in_by_link(&self, link: &str, from: IpAddr) -> Result<String> {
         let spent = || {
             Error::NotSignedIn(
-                "This link was used already, or has expired. `nodehouse admin-link` on the head prints a new one."
+                "This link was used already, or has expired. On the head, the command nodehouse admin-link prints a new one."
                     .into(),
             )
         };

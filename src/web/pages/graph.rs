@@ -69,8 +69,9 @@ impl Graph {
         let places = places(members.len(), &edges);
         let name = |tasks: &[usize]| match &job.tasks[tasks[0]] {
             task if tasks.len() > 1 => task.group.clone(),
-            task if task.name.is_empty() => format!("Task {}", tasks[0] + 1),
-            task => task.name.clone(),
+            task if !task.name.is_empty() => task.name.clone(),
+            _ if states.is_empty() => format!("Task {}", tasks[0] + 1),
+            task => task.summary(),
         };
         let step = |(place, tasks): (usize, &Vec<usize>)| {
             let (task, state) = (&job.tasks[tasks[0]], most_pressing(tasks.iter().filter_map(|it| states.get(*it))));

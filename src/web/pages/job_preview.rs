@@ -44,6 +44,10 @@ async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -
         Err(Error::Conflict(message) | Error::Unavailable(message)) => Err(Invalid::new("", message)),
         job => Ok(job?),
     };
+    let job = job.and_then(|job| match caller.person.account {
+        Some(_) => Ok(job),
+        None => Err(Invalid::new("", "You have no OS account to run it as. An administrator can give you one.")),
+    });
     let template =
         |job: &JobPreview| portal.service.rule::<JobTemplate>(&caller, &fields.text("cluster"), &job.template).ok();
     let template_rules = job.as_ref().ok().and_then(template).map(|it| it.in_words()).unwrap_or_default();

@@ -99,9 +99,11 @@ impl FromRequestParts<Portal> for Viewer {
 impl Viewer {
     /// The sections that have something for them.
     pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
+        let has_account = self.caller.person.account.is_some();
         let is_offered = |it: &&MenuEntry| {
             self.caller.may(it.needs)
-                && (it.path != "/files" || self.caller.person.account.is_some())
+                && (!["/files", "/shell"].contains(&it.path) || has_account)
+                && (it.path != "/apps" || has_account || self.caller.may(Action::PublishApps))
                 && (it.path != "/groups" || self.has_directory)
                 && (it.path != "/projects" || self.has_projects)
                 && (it.path != "/pools" || self.has_pools)
@@ -114,7 +116,8 @@ impl Viewer {
     /// Whether this page belongs under a menu entry. `/clusters/main/jobs/7` is under `/jobs`.
     pub fn is_in(&self, entry: &str) -> bool {
         let depth = if self.uri.path().starts_with("/clusters/") { 3 } else { 1 };
-        self.uri.path().split('/').nth(depth) == entry.strip_prefix('/')
+        let section = self.uri.path().split('/').nth(depth).map(|it| if it == "templates" { "jobs" } else { it });
+        section == entry.strip_prefix('/')
     }
 
     pub fn is_at(&self, path: &str) -> bool {
@@ -241,6 +244,7 @@ pub async fn explain_problems(State(portal): State<Portal>, request: Request, ne
     };
     answer.headers.remove(header::CONTENT_TYPE);
     answer.headers.remove(header::CONTENT_LENGTH);
+    crate::web::pacing::exempt(&mut asked);
     match Viewer::from_request_parts(&mut asked, &portal).await {
         Ok(viewer) => (answer, ErrorPage { viewer, heading, detail }).into_response(),
         Err(_) => (answer, Outside { heading, detail }).into_response(),

@@ -122,7 +122,7 @@ export class Plot {
     return {
       width: this.#area.clientWidth,
       height: HEIGHT,
-      padding: [10, 16, 0, 0],
+      padding: [10, 28, 0, 0],
       cursor: { y: false, drag: { x: Boolean(zoom), setScale: false, dist: LEAST_DRAG_PIXELS } },
       scales: {
         x: { range: () => [this.#chart?.from ?? 0, this.#chart?.to ?? 0] },

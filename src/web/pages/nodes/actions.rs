@@ -85,6 +85,8 @@ async fn act(
     let done = states.iter().map(|(state, count)| format!("{} {state}", units::count(*count, "node")));
     let summary = if states.is_empty() {
         "Nothing was done.".into()
+    } else if fields.exact("action") == "reboot" {
+        format!("{} will reboot once no job is left.", units::count(states.values().sum::<u32>(), "node"))
     } else {
         format!("Done: {}.", Vec::from_iter(done).join(", "))
     };
