@@ -15,6 +15,8 @@ source_helpers() {
     find_port() {
         local candidate
         for candidate in $(shuf -n 1000 -i "${2:-MIN_PORT}-${3:-MAX_PORT}"); do
+            # The near end of a connection does not answer, and cannot be bound either.
+            grep -qs ": [0-9A-F]*:$(printf %04X "$candidate") " /proc/net/tcp{,6} && continue
             port_used "${1:-localhost}:$candidate" || { echo "$candidate"; return; }
         done
         echo "No port from ${2:-MIN_PORT} to ${3:-MAX_PORT} is free." >&2

@@ -79,3 +79,13 @@ proptest! {
         prop_assert_eq!((header.value("comment"), header.value("nodes")), (Some(&*word), Some("1")));
     }
 }
+
+#[test]
+fn find_port_passes_over_the_near_end_of_a_connection() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let connection = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let port = connection.local_addr().unwrap().port();
+    let script = format!("{}\nfind_port localhost {port} {port}", include_str!("helpers.sh"));
+    let ran = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+    assert!(String::from_utf8_lossy(&ran.stderr).ends_with(&format!("No port from {port} to {port} is free.\n")));
+}
