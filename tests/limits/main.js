@@ -1,11 +1,10 @@
 // Runs the trials. A file of them is `{ section: { row: { name: trial } } }`, in the words of docs/limits.md.
 
-import { readFileSync } from 'node:fs';
+import { readFileSync, readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { api } from './client.js';
 import { CAP_MB, portal } from './portal.js';
 
-const FILES = ['requests', 'jobs', 'policy', 'formats', 'nodes', 'operations', 'sign-in', 'interactive', 'files'];
 const [binary, word] = process.argv.slice(2);
 
 const rows = readFileSync(new URL('../../docs/limits.md', import.meta.url), 'utf8').split('\n## ').slice(1).flatMap((text) => {
@@ -14,14 +13,14 @@ const rows = readFileSync(new URL('../../docs/limits.md', import.meta.url), 'utf
   return cells.map(([what, limit, beyond]) => ({ section: lines[0], what, limit, beyond, trials: [] }));
 });
 
-for (const file of FILES) {
-  for (const [section, table] of Object.entries((await import(`./${file}.js`)).default)) {
+for (const file of readdirSync(new URL('.', import.meta.url)).filter((name) => name.endsWith('.js') && name !== 'main.js')) {
+  for (const [section, table] of Object.entries((await import(`./${file}`)).default ?? {})) {
     for (const [what, trials] of Object.entries(table)) {
       const row = rows.find((it) => it.section === section && it.what === what);
-      if (!row) throw new Error(`${file}.js names a row that docs/limits.md does not have under ${section}: ${what}`);
+      if (!row) throw new Error(`${file} names a row that docs/limits.md does not have under ${section}: ${what}`);
       const holdsWord = (text) => text.toLowerCase().includes(word.toLowerCase());
-      const isWanted = ([name, trial]) => (trial.isSlow ? word && holdsWord(name) : [section, what, name].some(holdsWord));
-      row.trials = Object.entries(trials).filter(isWanted);
+      const isWanted = ([name, trial]) => (trial.isSlow ? word && holdsWord(name) : [file, section, what, name].some(holdsWord));
+      row.trials.push(...Object.entries(trials).filter(isWanted));
     }
   }
 }

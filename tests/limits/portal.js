@@ -1,6 +1,7 @@
 // A `nodehouse up` of user1's, in a memory cgroup that also holds its agent, workers, shells and jobs.
 
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 
@@ -15,10 +16,13 @@ const v1 = read('/proc/self/cgroup').match(/:memory:(.*)/);
 const group = `/sys/fs/cgroup${v1 ? `/memory${v1[1]}` : ''}/nodehouse-limits-${process.pid}`;
 const caps = (bytes) => (v1 ? { limit_in_bytes: bytes, swappiness: 0 } : { max: bytes, 'swap.max': 0 });
 const figure = (file, name) => Number(read(`${group}/memory.${file}`).match(new RegExp(`^${name} (\\d+)`, 'm'))[1]);
-let head;
+const cleanUps = [];
+let head, launch;
 
 export const portal = {
   home,
+  binary,
+  log: () => read(log),
   isUp: false,
   socket: `${home}/data/nodes/node1/agent.sock`,
 
@@ -29,22 +33,44 @@ export const portal = {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(1));
   },
 
-  /** Begins afresh. `prepare` is a script that runs first. */
-  async start({ flags = ['--cores=32'], config = '', prepare = '', capMb = CAP_MB } = {}) {
+  /**
+   * Begins afresh. `prepare` is a script that runs first, and `variables` are the head's and the agents'.
+   * A setup may be a function, which starts other servers outside the cgroup and gives the rest.
+   */
+  async start(setup = {}) {
     portal.stop();
     execFileSync('find', [home, '-mindepth', '1', '-delete']);
+    const { flags = ['--cores=32'], config = '', prepare = '', variables, asRoot, capMb = CAP_MB } = typeof setup === 'function' ? await setup() : setup;
     portal.bash(`cat >head.toml; ${prepare}`, config);
     fs.mkdirSync(group);
     for (const [name, value] of Object.entries(caps(capMb << 20))) fs.writeFileSync(`${group}/memory.${name}`, String(value));
-    const enter = `echo $$ >"$0/cgroup.procs" && exec setpriv --reuid ${uid} --regid ${gid} --init-groups "$@" >"${log}" 2>&1`;
-    const up = [binary, 'up', '--data=data', '--config=head.toml', '--listen=127.0.0.1:0', ...flags];
-    head = spawn('sh', ['-c', enter, group, ...up], { cwd: home, env, stdio: 'ignore' });
-    for (const began = Date.now(); !fs.existsSync(`${home}/data/env`); await sleep(20)) {
-      if (head.exitCode !== null || Date.now() - began > 15_000) throw new Error(`The portal did not start: ${read(log)}`);
-    }
-    const [url, token] = portal.bash('. data/env; echo "$NODEHOUSE_URL" "$NODEHOUSE_TOKEN"').trim().split(' ');
-    Object.assign(portal, { url, token, isUp: true });
+    const user = asRoot ? '' : `setpriv --reuid ${uid} --regid ${gid} --init-groups`;
+    launch = async (address) => {
+      const up = [binary, 'up', '--data=data', '--config=head.toml', `--listen=${address}`, ...flags];
+      fs.rmSync(`${home}/data/env`, { force: true });
+      head = portal.spawn(['sh', '-c', `exec ${user} "$@" >"$0" 2>&1`, log, ...up], variables);
+      for (const began = Date.now(); !fs.existsSync(`${home}/data/env`); await sleep(20)) {
+        if (head.exitCode !== null || Date.now() - began > 120_000) throw new Error(`The portal did not start: ${read(log)}`);
+      }
+      const [url, token] = ['URL', 'TOKEN'].map((name) => read(`${home}/data/env`).match(`NODEHOUSE_${name}=(.*)`)[1]);
+      Object.assign(portal, { url, token, isUp: true });
+    };
+    await launch('127.0.0.1:0');
   },
+
+  /** Kills the head, and starts it again once `meanwhile` is done. */
+  async restart(meanwhile) {
+    head.kill('SIGKILL');
+    await once(head, 'exit');
+    await meanwhile?.();
+    await launch(new URL(portal.url).host);
+  },
+
+  /** A process of root's inside the cgroup, which ends with the portal. */
+  spawn: (words, variables) => spawn('sh', ['-c', 'echo $$ >"$0/cgroup.procs" && exec "$@"', group, ...words], { cwd: home, env: { ...env, ...variables }, stdio: 'ignore' }),
+
+  /** `cleanUp` must not be async, since it may run as this process exits. */
+  atStop: (cleanUp) => cleanUps.push(cleanUp),
 
   stop() {
     portal.isUp = false;
@@ -52,6 +78,13 @@ export const portal = {
       const ids = read(`${group}/cgroup.procs`).split('\n').filter(Boolean);
       spawnSync('sh', ['-c', 'kill -KILL "$@"; sleep 0.05; rmdir "$0"', group, ...ids]);
     }
+    while (cleanUps.length) cleanUps.pop()();
+  },
+
+  /** Changes the head's database behind its back, to make time pass or history long. Gives the rows of the last statement. */
+  sql(statements, file = 'state') {
+    const json = portal.bash(`sqlite3 -bail -json -cmd '.timeout 30000' data/${file}.sqlite`, statements);
+    return JSON.parse(json || '[]');
   },
 
   /** Samples the memory that the kernel cannot take back, which leaves out its cache of files. */
