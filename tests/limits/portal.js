@@ -19,6 +19,15 @@ const figure = (file, name) => Number(read(`${group}/memory.${file}`).match(new 
 const cleanUps = [];
 let head, launch;
 
+/** An agent with root makes a group for each job: below ours, and in v1 also under the other controllers. */
+function clear(rounds) {
+  const controllers = v1 ? [...read('/proc/self/cgroup').matchAll(/^\d+:([a-z_,]+):(.*)/gm)].map(([, name, own]) => `/sys/fs/cgroup/${name}${own}`) : [];
+  const script = `for job in "$0"/nodehouse-*/; do for own; do rmdir "$own/$(basename "$job")"; done; done; rmdir "$0"/*/ "$0"`;
+  while (rounds-- && fs.existsSync(group)) {
+    spawnSync('sh', ['-c', `kill -KILL $(cat "$0"/cgroup.procs "$0"/*/cgroup.procs); sleep 0.05; grep -qs . "$0"/*/cgroup.procs || { ${script}; }`, group, ...controllers]);
+  }
+}
+
 export const portal = {
   home,
   binary,
@@ -42,13 +51,14 @@ export const portal = {
     execFileSync('find', [home, '-mindepth', '1', '-delete']);
     const { flags = ['--cores=32'], config = '', prepare = '', variables, asRoot, capMb = CAP_MB } = typeof setup === 'function' ? await setup() : setup;
     portal.bash(`cat >head.toml; ${prepare}`, config);
+    fs.writeFileSync(log, '');
     fs.mkdirSync(group);
     for (const [name, value] of Object.entries(caps(capMb << 20))) fs.writeFileSync(`${group}/memory.${name}`, String(value));
     const user = asRoot ? '' : `setpriv --reuid ${uid} --regid ${gid} --init-groups`;
     launch = async (address) => {
       const up = [binary, 'up', '--data=data', '--config=head.toml', `--listen=${address}`, ...flags];
       fs.rmSync(`${home}/data/env`, { force: true });
-      head = portal.spawn(['sh', '-c', `exec ${user} "$@" >"$0" 2>&1`, log, ...up], variables);
+      head = portal.spawn(['sh', '-c', `exec ${user} "$@" >>"$0" 2>&1`, log, ...up], variables);
       for (const began = Date.now(); !fs.existsSync(`${home}/data/env`); await sleep(20)) {
         if (head.exitCode !== null || Date.now() - began > 120_000) throw new Error(`The portal did not start: ${read(log)}`);
       }
@@ -74,17 +84,18 @@ export const portal = {
 
   stop() {
     portal.isUp = false;
-    while (fs.existsSync(group)) {
-      const ids = read(`${group}/cgroup.procs`).split('\n').filter(Boolean);
-      spawnSync('sh', ['-c', 'kill -KILL "$@"; sleep 0.05; rmdir "$0"', group, ...ids]);
-    }
+    clear(40);
+    // A process that is frozen, or waits for a hung mount, dies only after these.
     while (cleanUps.length) cleanUps.pop()();
+    clear(Infinity);
   },
 
   /** Changes the head's database behind its back, to make time pass or history long. Gives the rows of the last statement. */
   sql(statements, file = 'state') {
-    const json = portal.bash(`sqlite3 -bail -json -cmd '.timeout 30000' data/${file}.sqlite`, statements);
-    return JSON.parse(json || '[]');
+    const path = `${home}/data/${file}.sqlite`;
+    const options = { input: statements, uid: fs.statSync(path).uid, gid, env, maxBuffer: Infinity };
+    const json = String(execFileSync('sqlite3', ['-bail', '-json', '-cmd', '.timeout 30000', path], options));
+    return JSON.parse(json.slice(json.lastIndexOf('\n[') + 1) || '[]');
   },
 
   /** Samples the memory that the kernel cannot take back, which leaves out its cache of files. */
