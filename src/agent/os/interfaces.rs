@@ -1,34 +1,20 @@
 //! This machine's network interfaces.
 
-use std::ffi::CStr;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::Path;
+
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
 
 /// Each address of each interface that is up, with the interface's name.
 pub fn addresses() -> Vec<(String, IpAddr)> {
-    let (mut list, mut found) = (std::ptr::null_mut(), Vec::new());
-    // SAFETY: the list is the C library's, is read only until it is freed, and each address is of its stated family.
-    unsafe {
-        if libc::getifaddrs(&mut list) != 0 {
-            return found;
-        }
-        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            let address: IpAddr = match entry.ifa_addr.as_ref().map(|it| i32::from(it.sa_family)) {
-                _ if entry.ifa_flags & libc::IFF_UP as u32 == 0 => continue,
-                Some(libc::AF_INET) => {
-                    Ipv4Addr::from((*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into()
-                }
-                Some(libc::AF_INET6) => {
-                    Ipv6Addr::from((*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).into()
-                }
-                _ => continue,
-            };
-            found.push((CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(), address));
-        }
-        libc::freeifaddrs(list);
-    }
-    found
+    let named = |entry: InterfaceAddress| {
+        let address = entry.address.filter(|_| entry.flags.contains(InterfaceFlags::IFF_UP))?;
+        let v4 = address.as_sockaddr_in().map(|it| it.ip().into());
+        Some((entry.interface_name, v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))?))
+    };
+    getifaddrs().into_iter().flatten().filter_map(named).collect()
 }
 
 /// The InfiniBand or RoCE port behind an interface, as `mlx5_0:1`. `class` is /sys/class/net.

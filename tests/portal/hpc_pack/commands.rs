@@ -87,6 +87,14 @@ async fn a_script_builds_submits_lists_and_stops_jobs() {
     assert_contains(&script(&portal, "job add /?").await.ok(), "/parametric:");
 }
 
+#[cfg(feature = "lab")]
+#[tokio::test]
+async fn the_last_job_is_known_in_a_container_that_cannot_see_its_session() {
+    let portal = with_links(Portal::up().nodes(0)).await;
+    let shown = script(&portal, "unshare --pid --fork sh -ec 'job new /jobname:wing; job view !!'").await.ok();
+    assert_contains(&shown, ": wing\n");
+}
+
 #[tokio::test]
 async fn a_script_operates_nodes_and_copies_files() {
     let portal = with_links(Portal::up().nodes(2).cores(2)).await;

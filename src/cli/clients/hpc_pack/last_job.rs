@@ -13,7 +13,8 @@ const KEPT_FOR: Duration = Duration::from_secs(7 * 86400);
 fn files() -> Option<[PathBuf; 2]> {
     let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let folder = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nodehouse/last-job");
-    let session = rustix::process::getsid(None).ok()?.as_raw_nonzero();
+    // It is 0 under an init that made no session, and if a container was entered from outside. rustix rules that out.
+    let session = nix::unistd::getsid(None).ok()?;
     Some([folder.join(session.to_string()), folder.join("any")])
 }
 
