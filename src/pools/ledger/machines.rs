@@ -233,13 +233,22 @@ impl Ledger {
     }
 
     /// The listed machine that an agent runs on. `is_behind_nat` if its address is one that machines share.
-    pub fn identify<'a>(listing: &'a Listing, name: &str, address: IpAddr, is_behind_nat: bool) -> Option<&'a Machine> {
+    pub fn identify<'a>(
+        &self,
+        listing: &'a Listing,
+        name: &str,
+        address: IpAddr,
+        is_behind_nat: bool,
+    ) -> Option<&'a Machine> {
         let is_at = |it: &&Machine| it.addresses.as_ref().is_some_and(|all| all.contains(&address));
         let is_named = |it: &&Machine| it.host_name.eq_ignore_ascii_case(name);
         let named =
             listing.machines.iter().filter(is_named).find(|it| is_at(it) || is_behind_nat || it.addresses.is_none());
         let there = Vec::from_iter(listing.machines.iter().filter(is_at));
-        named.or(there.first().copied().filter(|_| there.len() == 1 && !is_behind_nat))
+        // The listing may be older than its machine, and show the one that had its address before.
+        let is_awaited =
+            self.count(|it| it.node.state == State::Ordered && it.node.name.eq_ignore_ascii_case(name)) > 0;
+        named.or(there.first().copied().filter(|_| there.len() == 1 && !is_behind_nat && !is_awaited))
     }
 
     /// Takes in a machine that was not ordered, but is among the provider's number and has the pool's credential.

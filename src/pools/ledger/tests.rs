@@ -381,3 +381,17 @@ fn a_cap_with_no_rate_stops_growth() {
     world.rounds(20, 1);
     assert_eq!((world.made, world.ledger.hindrance().unwrap().ends_with("no hourly rate")), (0, true));
 }
+
+#[test]
+fn the_agent_of_an_ordered_machine_is_not_taken_for_the_one_that_had_its_address() {
+    let (mut ledger, address) = (Ledger::default(), "10.0.0.7".parse().unwrap());
+    ledger.members.push(Member::new("n2", ledger.now));
+    ledger.members[0].enter(State::Ordered, ledger.now);
+    let found = |listed: &str, name: &str| {
+        let machines = vec![Machine { addresses: Some(vec![address]), ..Machine::named(listed) }];
+        ledger.identify(&Listing { machines, ..Listing::default() }, name, address, false).map(|it| it.id.clone())
+    };
+    assert_eq!(found("n1", "N2"), None);
+    assert_eq!(found("n2", "N2").unwrap(), "n2");
+    assert_eq!(found("n1", "localhost").unwrap(), "n1");
+}

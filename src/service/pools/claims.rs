@@ -63,7 +63,7 @@ impl Service {
         let (pool, from) = (&all[index], address.parse()?);
         let (title, cluster, ledger) = (pool.config.name.clone(), pool.config.cluster.clone(), &pool.record.ledger);
         let is_behind_nat = pool.config.nat_addresses.iter().any(|network| network.contains(&from));
-        let Some(machine) = Ledger::identify(&pool.listing, name, from, is_behind_nat).cloned() else {
+        let Some(machine) = ledger.identify(&pool.listing, name, from, is_behind_nat).cloned() else {
             if is_first_look {
                 all[index].hurry();
                 self.pools.has_news.notify_one();

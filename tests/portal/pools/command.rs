@@ -25,7 +25,7 @@ for name; do
     until [ -e go ]; do sleep 0.05; done
     [ "$(ls machines | wc -l)" -lt "$(cat capacity)" ] || { echo "no host is free" >&2; exit 10; }
     if [ -e dud ]; then touch "machines/$name"; continue; fi
-    # As systemd does. An agent that comes before the pool has seen its machine is turned away.
+    # As systemd does.
     (trap 'kill $!; exit' TERM; for _ in {1..20}; do
         ./nodehouse agent --config /dev/null --head "$NODEHOUSE_HEADS" --name "$name" --cores 1 --data "$PWD/$name" \
             --socket "$PWD/$name.sock" &
