@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::model::{Invalid, JobKey, shorten};
 use crate::service::{Caller, Result, Topic};
 use crate::web::Portal;
+use crate::web::pacing::Pacing;
 use crate::web::request::Query;
 
 /// However busy the cluster is, a tab refreshes no more often than this.
@@ -79,21 +80,27 @@ impl Interest {
     }
 
     /// Ends when the page is due for a refresh, which covers all commits up to then.
-    async fn next_change(&self, commits: &mut Receiver<Topic>) {
+    async fn next_change(&self, commits: &mut Receiver<Topic>, pacing: &Pacing) {
         sleep(SHORTEST_GAP).await;
         let gap = if self.seconds { Duration::from_secs(1) } else { LONGEST_GAP };
         // Having fallen behind counts as a change.
         let change = async { while commits.recv().await.is_ok_and(|topic| !self.covers(topic)) {} };
         _ = timeout(gap - SHORTEST_GAP, change).await;
+        pacing.turn_to_refresh().await;
         *commits = commits.resubscribe();
     }
 }
 
-async fn events(State(portal): State<Portal>, _: Caller, Query(wanted): Query<Wanted>) -> Result<impl IntoResponse> {
-    let listening = (Interest::parse(&wanted.topics)?, portal.service.subscribe());
-    let changes = stream::unfold(listening, |(interest, mut commits)| async move {
-        interest.next_change(&mut commits).await;
-        Some(((), (interest, commits)))
+async fn events(
+    State(portal): State<Portal>,
+    caller: Caller,
+    Query(wanted): Query<Wanted>,
+) -> Result<impl IntoResponse> {
+    let place = portal.pacing.place_for_tab(caller.person.key)?;
+    let listening = (Interest::parse(&wanted.topics)?, portal.service.subscribe(), portal.pacing, place);
+    let changes = stream::unfold(listening, |(interest, mut commits, pacing, place)| async move {
+        interest.next_change(&mut commits, &pacing).await;
+        Some(((), (interest, commits, pacing, place)))
     });
     let events = stream::iter([()]).chain(changes).map(|()| Ok::<_, Infallible>(Event::default().data("changed")));
     // Without this header, nginx holds events back.
