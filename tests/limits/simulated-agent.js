@@ -111,7 +111,7 @@ export async function simulate(names, { facts, invitation, prepare } = {}) {
     const agent = (agents[n - 1] = new Agent(names[n - 1], identity, facts));
     prepare?.(agent);
     await agent.connect();
-    return { status: 200 };
+    return { status: 200, text: '' };
   });
   return agents;
 }
