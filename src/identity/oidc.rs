@@ -15,13 +15,14 @@ use serde_json::{Map, Value};
 use crate::config::directory::RoleGroups;
 use crate::config::read_secret;
 use crate::config::sign_on::{OidcConfig, RolesFrom};
+use crate::link::answer::read_answer;
 use crate::link::secret::fingerprint;
 use crate::model::person::Role;
 use crate::model::shorten;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const DISCOVERY_LIFE: Duration = Duration::from_secs(3600);
-const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_ANSWER_MIB: usize = 1;
 const USUAL_SCOPES: [&str; 5] = ["openid", "profile", "email", "groups", "offline_access"];
 
 pub struct Provider {
@@ -282,12 +283,9 @@ fn protected(url: &str) -> Result<()> {
 }
 
 async fn answer<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
-    let mut response = request.header("accept", "application/json").send().await?;
-    let (status, url, mut body) = (response.status(), response.url().clone(), Vec::new());
-    while let Some(chunk) = response.chunk().await? {
-        body.extend(chunk);
-        ensure!(body.len() <= MAX_ANSWER_BYTES, "the answer of {url} is larger than 1 MiB");
-    }
+    let response = request.header("accept", "application/json").send().await?;
+    let (status, url) = (response.status(), response.url().clone());
+    let body = read_answer(response, MAX_ANSWER_MIB).await?;
     if status.is_success() {
         return serde_json::from_slice(&body).with_context(|| format!("the answer of {url} cannot be read"));
     }

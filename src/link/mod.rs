@@ -2,6 +2,7 @@
 //! streams that the head opens. `docs/link.md` specifies it.
 
 pub mod accounts;
+pub mod answer;
 pub mod control;
 pub mod files;
 pub mod frame;

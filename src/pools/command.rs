@@ -7,15 +7,17 @@ use std::fs::{self, File, TryLockError};
 use std::io::{Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
+use tokio::time::sleep;
 
-use super::{Invitation, Listing, Machine, Provider, Reply, make_folder};
+use super::{Invitation, Listing, MAX_LISTED, Machine, Provider, Reply, make_folder};
 use crate::config::pool::CommandConfig;
 use crate::model::pool::{PoolFault, PoolFaultKind};
-use crate::model::shorten;
+use crate::model::{shorten, units};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 /// The stem of the files of `create` and `delete`.
@@ -89,20 +91,34 @@ impl Programs {
         command.env("NODEHOUSE_POOL", &self.pool).current_dir(&self.folder).process_group(0);
         let mut child = command.stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()?;
         let limit = self.config.time_limit.unsigned_abs();
-        let Ok(status) = tokio::time::timeout(limit, child.wait()).await else {
-            let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-            group.inspect(|group| _ = kill_process_group(*group, Signal::KILL));
-            anyhow::bail!("it was killed after {limit:?}");
+        let is_too_long =
+            || [&output, &errors].iter().any(|it| it.metadata().is_ok_and(|it| it.len() > MAX_OUTPUT_BYTES));
+        let too_much = || anyhow!("it printed more than {} MiB", MAX_OUTPUT_BYTES >> 20);
+        // The files are on the database's disk.
+        let overflow = async {
+            while !is_too_long() {
+                sleep(Duration::from_millis(200)).await;
+            }
         };
-        Ok((status?, text_of(output)?, text_of(errors)?))
+        let ended = tokio::select! {
+            status = child.wait() => Ok(status?),
+            () = sleep(limit) => Err(anyhow!("it was killed after {limit:?}")),
+            () = overflow => Err(too_much()),
+        };
+        if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+        if is_too_long() {
+            return Err(too_much());
+        }
+        Ok((ended?, text_of(output)?, text_of(errors)?))
     }
 }
 
 fn text_of(mut file: File) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_OUTPUT_BYTES, "it printed more than {} MiB", MAX_OUTPUT_BYTES >> 20);
+    file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -117,7 +133,10 @@ fn machines(text: &str) -> Result<Vec<Machine>, PoolFault> {
             Err(_) => Err(PoolFaultKind::Refused.because(unread)),
         })
     };
-    text.trim_start_matches('\u{feff}').lines().filter_map(machine).collect()
+    let mut listed = text.trim_start_matches('\u{feff}').lines().filter_map(machine);
+    let machines = listed.by_ref().take(MAX_LISTED).collect::<Result<_, _>>()?;
+    let too_many = format!("list printed more than {} machines", units::grouped(MAX_LISTED as u32));
+    listed.next().map_or(Ok(machines), |_| Err(PoolFaultKind::Refused.because(too_many)))
 }
 
 impl Provider for Programs {
@@ -149,6 +168,8 @@ mod tests {
         let clean = Ok(vec![("vm1".into(), Some(addresses)), ("vm2".into(), None)]);
         assert_eq!(read("vm1 10.0.0.7 fd00::7\nvm2\n"), clean);
         assert_eq!(read("\u{feff} VM1\t10.0.0.7,fd00::7\r\n\r\nvm2 "), clean);
+        let most = "vm1\n".repeat(super::MAX_LISTED);
+        assert!(super::machines(&most).is_ok() && super::machines(&(most + "vm2")).is_err());
         assert!(read("vm1 running").unwrap_err().detail.contains("\"vm1 running\""));
     }
 }

@@ -16,6 +16,9 @@ use jiff::Timestamp;
 use crate::config::pool::PoolConfig;
 use crate::model::pool::PoolFault;
 
+/// Items of a provider's list, which may have machines that are not the pool's.
+const MAX_LISTED: usize = 20_000;
+
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, PoolFault>>;
 
 /// A change is asked for only right after a listing, and one at a time. What came of it is read from the next listing.

@@ -1,14 +1,14 @@
 //! Keeping the members and the provider's machines in step.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Ledger, Member, Outcome, Sight, State};
-use crate::model::hostlist;
 use crate::model::log::Severity;
 use crate::model::node::Health;
 use crate::model::pool::{PoolFault, PoolFaultKind};
+use crate::model::{hostlist, shorten};
 use crate::pools::{Listing, Machine};
 
 /// A list that changes while its pages are read may skip a machine once.
@@ -28,10 +28,10 @@ impl Ledger {
     /// `is_current` is false if one of the pool's calls was under way when the listing began.
     pub fn compare(&mut self, listing: &Listing, is_current: bool, nodes: &[Sight]) {
         self.notice_losses(listing, nodes);
-        let mut strangers = Vec::new();
+        let (known, mut strangers) = (HashSet::<_>::from_iter(self.strangers.clone()), Vec::new());
         for machine in &listing.machines {
             if self.members.iter().all(|it| it.node.machine.as_ref() != Some(&machine.id))
-                && !self.bind(machine, listing)
+                && !self.bind(machine, known.contains(&machine.id), listing)
             {
                 strangers.push(machine.id.clone());
             }
@@ -39,10 +39,10 @@ impl Ledger {
         // While a member's machine is missing, a new one may be what the provider has made in its place.
         let is_missing = |id: &String| listing.machines.iter().all(|it| it.id != *id);
         if listing.tally.is_some() && self.members.iter().flat_map(|it| &it.node.machine).any(is_missing) {
-            strangers.retain(|id| self.strangers.contains(id));
+            strangers.retain(|id| known.contains(id));
         }
-        let new = strangers.iter().filter(|id| !self.strangers.contains(id));
-        let new = hostlist::fold(new.map(String::as_str));
+        let new = strangers.iter().filter(|id| !known.contains(*id));
+        let new = shorten(&hostlist::fold(new.map(String::as_str)), 1000);
         if !new.is_empty() {
             self.log(
                 Severity::Info,
@@ -97,9 +97,9 @@ impl Ledger {
     }
 
     /// Says whether a machine that was no member's is one's now.
-    fn bind(&mut self, machine: &Machine, listing: &Listing) -> bool {
+    fn bind(&mut self, machine: &Machine, is_stranger: bool, listing: &Listing) -> bool {
         let is_for = |it: &Member| match listing.tally {
-            _ if self.strangers.contains(&machine.id) => false,
+            _ if is_stranger => false,
             Some(_) => machine.made_at.is_none_or(|at| at + CLOCK_SKEW >= it.node.planned_at),
             None => it.node.name == machine.id,
         };

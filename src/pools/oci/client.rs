@@ -10,8 +10,10 @@ use serde_json::Value;
 use super::signing::Credentials;
 use super::text;
 use crate::config::pool::OciConfig;
+use crate::link::answer::read_answer;
 use crate::link::secret;
 use crate::model::pool::{PoolFault, PoolFaultKind};
+use crate::pools::MAX_LISTED;
 
 const VERSION: &str = "20160918";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAGES: usize = 1000;
+/// A page of 1,000 instances has about one.
+const MAX_ANSWER_MIB: usize = 4;
 
 pub struct Client {
     http: reqwest::Client,
@@ -92,6 +96,9 @@ impl Client {
             let next = answer.header("opc-next-page");
             let Value::Array(more) = answer.body else { break };
             items.extend(more);
+            if items.len() > MAX_LISTED {
+                break;
+            }
             let Some(next) = next else { return Ok(items) };
             let next: String = form_urlencoded::byte_serialize(next.as_bytes()).collect();
             page = format!("{path}{}page={next}", if path.contains('?') { '&' } else { '?' });
@@ -142,7 +149,7 @@ impl Client {
             }
             let response = request.send().await?;
             let (status, headers) = (response.status(), response.headers().clone());
-            let body = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+            let body = serde_json::from_slice(&read_answer(response, MAX_ANSWER_MIB).await?).unwrap_or_default();
             anyhow::Ok((status, Answer { body, headers }))
         };
         let (status, answer) = exchange.await?;

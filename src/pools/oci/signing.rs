@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::config::pool::{OciConfig, PrincipalConfig};
+use crate::link::answer::read_answer;
 
 /// A token is renewed this long before it expires.
 const MARGIN_SECONDS: i64 = 60;
@@ -80,7 +81,8 @@ async fn federate(config: &PrincipalConfig, http: &reqwest::Client) -> Result<Ke
     let mut files = Vec::new();
     for file in ["cert", "intermediate", "key"] {
         let request = metadata.get(format!("{}/identity/{file}.pem", config.metadata_url.trim_end_matches('/')));
-        files.push(request.bearer_auth("Oracle").send().await?.error_for_status()?.text().await?);
+        let response = request.bearer_auth("Oracle").send().await?.error_for_status()?;
+        files.push(String::from_utf8(read_answer(response, 1).await?)?);
     }
     let [leaf, intermediate] = [0, 1].map(|index| CertificateDer::from_pem_slice(files[index].as_bytes()));
     let (leaf, intermediate) = (leaf?, intermediate?);
@@ -97,7 +99,7 @@ async fn federate(config: &PrincipalConfig, http: &reqwest::Client) -> Result<Ke
         "intermediateCertificates": [BASE64_STANDARD.encode(&intermediate)],
     });
     let request = own.request(http, Method::POST, config.federation_url.parse()?, Some(&body), false)?;
-    let answer: Value = request.send().await?.error_for_status()?.json().await?;
+    let answer: Value = serde_json::from_slice(&read_answer(request.send().await?.error_for_status()?, 1).await?)?;
     let token = super::text(&answer, "token");
     let claims =
         token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok());
