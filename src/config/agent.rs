@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::model::gpu::{GpuDevice, MAX_GPUS_PER_NODE};
+use crate::model::reading::MAX_DISKS;
 
 /// Where an agent with root listens for the command line.
 pub const SYSTEM_SOCKET: &str = "/run/nodehouse/agent.sock";
@@ -126,6 +127,8 @@ impl AgentConfig {
             "{}: script_seconds and kill_seconds must be at least 1",
             path.display()
         );
+        let disks = config.disks.as_ref().map_or(0, Vec::len);
+        anyhow::ensure!(disks <= MAX_DISKS, "{}: disks may name at most {MAX_DISKS} folders", path.display());
         // PAM would silently apply the rules of "other" in its place.
         let is_there =
             |service| ["/etc/pam.d", "/usr/lib/pam.d"].iter().any(|it| Path::new(it).join(service).is_file());

@@ -140,6 +140,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
+        if crate::store::is_outage(&error) {
+            tracing::error!("the database does not answer: {error:#}");
+            return Self::Unavailable("The database does not answer. Try again soon.".into());
+        }
         error.downcast().map_or_else(Self::Internal, Self::Invalid)
     }
 }

@@ -219,3 +219,8 @@ pub async fn check(url: Option<&str>, folder: &Path) -> Result<()> {
     trial.rollback().await?;
     Ok(())
 }
+
+/// Whether the database could not be reached, which may pass.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(sqlx::Error::PoolTimedOut | sqlx::Error::Io(_)))
+}

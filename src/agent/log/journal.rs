@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 
 use super::Tap;
@@ -50,7 +51,7 @@ fn run(selector: &str, since: Timestamp, bookmark: &Path, tap: &mut Tap) -> io::
     });
     let mut text = Vec::new();
     // The pieces of a longer record are no JSON, so it is left out.
-    while (&mut output).take(MAX_RECORD_BYTES).read_until(b'\n', &mut text).is_ok_and(|length| length > 0) {
+    while read_record(&mut output, &mut text, tap) {
         if let Ok(record) = serde_json::from_slice::<Value>(&std::mem::take(&mut text)) {
             tap.pour(vec![line(&record)]);
             if let Some(cursor) = record["__CURSOR"].as_str().filter(|_| output.buffer().is_empty()) {
@@ -63,6 +64,17 @@ fn run(selector: &str, since: Timestamp, bookmark: &Path, tap: &mut Tap) -> io::
         child.wait()?,
         errors.join().unwrap_or_default().trim()
     )))
+}
+
+/// False at the end. While it waits, the tap sums up a flood that has stopped.
+fn read_record(output: &mut BufReader<ChildStdout>, text: &mut Vec<u8>, tap: &mut Tap) -> bool {
+    let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+    while output.buffer().is_empty()
+        && poll(&mut [PollFd::new(output.get_ref(), PollFlags::IN)], Some(&second)) == Ok(0)
+    {
+        tap.pour(Vec::new());
+    }
+    output.take(MAX_RECORD_BYTES).read_until(b'\n', text).is_ok_and(|length| length > 0)
 }
 
 fn line(record: &Value) -> LogLine {

@@ -201,7 +201,8 @@ impl Service {
     pub(super) fn count_try(&self, subjects: &[Subject]) -> Result<()> {
         self.failures.begin(subjects, Instant::now()).map_err(|wait| {
             let seconds = wait.as_secs() + 1;
-            let message = format!("Too many sign-ins have failed. Try again in {}.", units::duration(seconds));
+            let what = if let [Subject::Asker(_)] = subjects { "links were asked for" } else { "sign-ins have failed" };
+            let message = format!("Too many {what}. Try again in {}.", units::duration(seconds));
             Error::TooMany { message, retry_after_seconds: seconds }
         })
     }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::task::MAX_INSTANCES;
 use super::{ActiveJob, Stop, Task};
 use crate::backend::builtin::allocation::Allocation;
 use crate::backend::history;
@@ -150,6 +151,7 @@ impl ActiveJob {
     fn end(&mut self, changes: &mut Changes) {
         let (counts, first_failure) = (self.job.subtasks, self.memo.first_failure.clone().unwrap_or_default());
         let is_endless = self.spec.run_until_canceled || self.task_of_kind(TaskKind::Service).is_some();
+        let is_used_up = self.task_of_kind(TaskKind::Service).is_some() && counts.total() >= MAX_INSTANCES;
         let of_all = |count: u32| format!("{} of {} runs", units::grouped(count), units::grouped(counts.total()));
         (self.job.state, self.job.reason) = match self.stop() {
             Some(Stop::Finish { .. }) => (JobState::Finished, String::new()),
@@ -162,6 +164,10 @@ impl ActiveJob {
                 (JobState::Failed, format!("{first_failure} The rest was stopped, as the job asked."))
             }
             Some(stop) => (JobState::Failed, self.explain(stop)),
+            None if counts.failed == 0 && is_used_up => (
+                JobState::Canceled,
+                format!("Its service was started {} times, which is the most.", units::grouped(MAX_INSTANCES)),
+            ),
             None if counts.failed == 0 && first_failure.is_empty() => {
                 (JobState::Canceled, format!("{} did not run to their end.", of_all(counts.canceled)))
             }

@@ -12,7 +12,7 @@ use crate::scheduler::Shape;
 use crate::store::changes::TaskProgress;
 
 /// How often a service is started, at most.
-const MAX_INSTANCES: u32 = 1_000_000;
+pub const MAX_INSTANCES: u32 = 1_000_000;
 
 pub struct Task {
     pub progress: TaskProgress,
