@@ -262,3 +262,10 @@ pub fn status(pid: u32, field: &str) -> String {
 fn proc_file(pid: u32, name: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into_owned()
 }
+
+/// By libfaketime, which the caller tells the time. Timers and the times of files stay true.
+#[cfg(feature = "lab")]
+pub fn give_own_clock(command: &mut Command) -> &mut Command {
+    command.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1").env("FAKETIME_CACHE_DURATION", "1");
+    command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").env("NO_FAKE_STAT", "1").env("FAKETIME_DISABLE_SHM", "1")
+}

@@ -1,12 +1,17 @@
 //! Each folder in `tests/released` has a store that a release made, a backup of it, and what that release answered.
+//! A head opens it with its clock set back to that time, so that nothing has been forgotten for its age.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::harness::*;
+use crate::pools::command::programs;
+use crate::slurm::lab::Slurm;
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
 
@@ -22,6 +27,7 @@ PUT ~/job-templates/short {"members": {"people": ["user1"]}}
 PUT ~/reservations/course {"starts_at": "2200-01-01T00:00:00Z", "ends_at": "2200-01-02T00:00:00Z", "members": {"people": ["user1"]}}
 PUT /publications/solver {"files": {"definition": "title = 'Solver'", "script": "true"}, "members": {"people": ["user1"]}}
 PUT /pools/burst/settings {"autoscale": false}
+POST /pools/burst/resize {"size": 1}
 POST /diagnostics/scripts {"name": "own", "script": "true", "remedy": "Mend it.", "account": "user1"}
 POST /notices {"text": "Ремонт on Friday", "from": "2020-01-01T00:00:00Z"}
 POST /files/favourites {"path": "/usr"}
@@ -30,6 +36,7 @@ POST /templates {"name": "mine", "job": {"script": "#SBATCH -t 5\ntrue"}}"##;
 /// And each job's.
 const ASKED: &str = "/settings /users/user1 /node-templates ~/node-groups ~/nodes/cn01 ~/policy ~/projects/wing \
     ~/user-limits ~/job-templates/short ~/reservations/course /publications/solver /pools/burst /diagnostics/scripts \
+    /pools/burst/operations /pools/burst/log /launches /logs?q=boots /clusters/big/nodes/cn1 \
     /notices /files/favourites /templates/mine /reports/usage?from=2026-01-01T00:00:00Z&to=2036-01-01T00:00:00Z";
 const ASKED_OF_A_JOB: [&str; 6] = ["", "/spec", "/history", "/tasks", "/tasks/1/attempts", "/output"];
 /// These depend on the machine, or change with time alone.
@@ -39,8 +46,22 @@ fn in_api(path: &str) -> String {
     format!("/api/v1{}", path.replace('~', "/clusters/default"))
 }
 
-fn setup() -> Setup {
-    Portal::serve().config("[[pool]]\nname = 'burst'\nprovider = 'local'\nmax = 2")
+/// `slurm_path` has Slurm's commands. The pool's machine is only a file, and never joins.
+fn setup(slurm_path: &str) -> Setup {
+    let setup = Portal::serve();
+    let programs = programs(&setup.sandbox, "touch machines/$1", "ls machines", "rm machines/$1");
+    let address = setup.web_address;
+    setup.config(&format!(
+        "web = {{public_url = 'http://{address}', apps_url = 'http://*.localhost'}}
+        cluster = [{{name = 'main', kind = 'builtin'}}, {{name = 'big', kind = 'slurm', account = 'root', path = '{slurm_path}'}}]
+        [[pool]]\nname = 'burst'\nprovider = 'command'\nmax = 2\ncores = 1\nmemory_mb = 100\n{programs}"
+    ))
+}
+
+async fn start_at(setup: Setup, time: Timestamp) -> Portal {
+    let mut command = setup.command();
+    give_own_clock(&mut command).env("FAKETIME", format!("{:+}", time.as_second() - Timestamp::now().as_second()));
+    setup.start_with(command).await
 }
 
 async fn answer(client: &Client, path: &str) -> Value {
@@ -74,13 +95,13 @@ async fn what_each_release_stored_opens_whole_also_from_its_backup_on_postgresql
     assert!(!releases.is_empty());
     for release in releases {
         let kept: Value = serde_json::from_slice(&fs::read(release.join("answers.json")).unwrap()).unwrap();
-        let (in_place, restored) = (setup(), setup().postgres().await);
-        tar(&in_place, "--extract", &release.join("store.tar.gz"), &["data"]).await;
-        tar(&restored, "--extract", &release.join("store.tar.gz"), &["backups"]).await;
+        let (in_place, restored) = (setup("/nowhere"), setup("/nowhere").postgres().await);
+        tar(&in_place, "--extract", &release.join("store.tar.gz"), &["data", "machines"]).await;
+        tar(&restored, "--extract", &release.join("store.tar.gz"), &["backups", "machines"]).await;
         restored.command();
         run(restored.head_command("restore backups/site.gz"), "").await.ok();
         for setup in [in_place, restored] {
-            let portal = setup.start().await;
+            let portal = start_at(setup, kept["at"].as_str().unwrap().parse().unwrap()).await;
             portal.anonymous.sign_in("user1", PASSWORD).await;
             let admin = portal.anonymous.with_token(kept["token"].as_str().unwrap());
             for (path, old) in kept["answers"].as_object().unwrap() {
@@ -95,10 +116,17 @@ async fn what_each_release_stored_opens_whole_also_from_its_backup_on_postgresql
 #[ignore = "it makes the folder in tests/released that NODEHOUSE_RELEASE names"]
 async fn keep_the_store_of_a_release() {
     let release = PathBuf::from(RELEASED).join(lab("NODEHOUSE_RELEASE"));
-    let mut portal = setup().start().await;
+    let slurm = Slurm::start("").await;
+    let mut portal = setup(&slurm.path()).start().await;
+    let began = Timestamp::now();
     let invitation = portal.admin.post(&cluster("/join-tokens"), json!({"roles": ["compute", "login"]})).await.ok();
     let agent = portal.join("cn01", portal.agent_command("cn01", 2, invitation["token"].as_str().unwrap())).await;
     portal.bring_online("cn01").await;
+    let invitation = json!({"roles": ["login"], "approved": true});
+    let invitation = portal.admin.post("/api/v1/clusters/big/join-tokens", invitation).await.ok();
+    let login =
+        portal.sandbox.start("login1", portal.agent_command("login1", 1, invitation["token"].as_str().unwrap()));
+    portal.admin.wait_until("/api/v1/clusters/big", |it| it["problem"] == "").await;
     let user = portal.add_user("user1", &["user"], Some("user1")).await;
     portal.admin.send(Method::PATCH, "/api/v1/users/admin", json!({"account": "user2"})).await.ok();
     for line in CHANGES.trim().lines() {
@@ -123,6 +151,16 @@ async fn keep_the_store_of_a_release() {
         let asked = &ASKED_OF_A_JOB[..if job.id % 2 == 0 { 5 } else { 6 }];
         paths.extend(asked.iter().map(|rest| format!("~/jobs/{}{rest}", job.id)));
     }
+    let on_slurm = json!({"script": "#SBATCH --array=1-2\nexit $SLURM_ARRAY_TASK_ID", "work_dir": slurm.work()});
+    let on_slurm = format!("/clusters/big/jobs/{}", user.post("/api/v1/clusters/big/jobs", on_slurm).await.ok()["id"]);
+    user.wait_until(&in_api(&on_slurm), |it| it["state"] == "failed").await;
+    paths.extend(ASKED_OF_A_JOB[..5].iter().map(|rest| format!("{on_slurm}{rest}")));
+    let launch = portal.admin.serve("echo no licence; exit 1").await;
+    launch.wait_for("failed").await;
+    portal.admin.wait_until("/api/v1/pools/burst", |it| it["size"] == 1).await;
+    let chart = format!("/charts?node=cn01&metrics=memory&from={began}&to={}", began + Duration::from_secs(30));
+    portal.admin.wait_until(&in_api(&chart), |it| it["series"][0]["values"][1].is_number()).await;
+    paths.push(chart);
     let lasting = portal.admin.post("/api/v1/tokens", json!({"name": "kept"})).await.ok();
     paths.push(format!("/audit?cursor={}", answer(&portal.admin, "/audit?limit=1").await["next"].as_str().unwrap()));
     let mut answers = Map::new();
@@ -131,7 +169,7 @@ async fn keep_the_store_of_a_release() {
     }
 
     // What a head says differently without its node, or a moment later, is no part of the store.
-    drop(agent);
+    drop((agent, login));
     portal.restart().await;
     for (path, old) in &mut answers {
         *old = common(old, &answer(&portal.admin, path).await).unwrap();
@@ -144,9 +182,9 @@ async fn keep_the_store_of_a_release() {
     portal.head.signal(Signal::TERM);
     portal.head.exit().await;
     fs::create_dir(&release).expect("a release's store is made once");
-    tar(&portal, "--create", &release.join("store.tar.gz"), &["data", "backups"]).await;
+    tar(&portal, "--create", &release.join("store.tar.gz"), &["data", "backups", "machines"]).await;
     let lines = answers.iter().map(|(path, answer)| format!("{}: {answer}", json!(path)));
-    let text =
-        format!("{{\"token\": {}, \"answers\": {{\n{}\n}}}}\n", lasting["secret"], Vec::from_iter(lines).join(",\n"));
+    let (at, token, lines) = (Timestamp::now(), &lasting["secret"], Vec::from_iter(lines).join(",\n"));
+    let text = format!("{{\"at\": \"{at}\", \"token\": {token}, \"answers\": {{\n{lines}\n}}}}\n");
     fs::write(release.join("answers.json"), text).unwrap();
 }

@@ -68,9 +68,7 @@ impl Machine {
     }
 
     fn give_clock(&self, sandbox: &Sandbox, command: &mut Command) {
-        command.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1").env("FAKETIME_CACHE_DURATION", "1");
-        command.env("FAKETIME_TIMESTAMP_FILE", sandbox.path(&format!("{}.clock", self.name)));
-        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").env("NO_FAKE_STAT", "1").env("FAKETIME_DISABLE_SHM", "1");
+        give_own_clock(command).env("FAKETIME_TIMESTAMP_FILE", sandbox.path(&format!("{}.clock", self.name)));
     }
 
     /// A network namespace whose only ways out are its cable's, to these addresses.
