@@ -8,6 +8,8 @@ use crate::model::{check_between, check_label, check_name, hostlist, shorten, un
 
 const MAX_UNITS: u64 = 10_000_000;
 const MAX_DRAFT_BYTES: usize = 4 << 20;
+/// Any part of a job must fit one message on the link, with its grants.
+const MAX_JOB_BYTES: usize = 6 << 20;
 const MAX_RETRIES: u32 = 100;
 const MAX_ENTRIES: usize = 100;
 const MAX_JOB_DEPENDENCIES: usize = 1000;
@@ -32,8 +34,12 @@ impl JobSpec {
             checked.map_err(|fault| fault.within(&format!("tasks[{index}]")))?;
         }
         self.check_size()?;
-        let is_large = serde_json::to_vec(self).is_ok_and(|json| json.len() > MAX_DRAFT_BYTES);
-        refuse_if(is_large, "tasks", &format!("A job's description is at most {} MiB.", MAX_DRAFT_BYTES >> 20))
+        self.check_bytes(MAX_DRAFT_BYTES)
+    }
+
+    fn check_bytes(&self, most: usize) -> Result<(), Invalid> {
+        let is_large = serde_json::to_vec(self).is_ok_and(|json| json.len() > most);
+        refuse_if(is_large, "tasks", &format!("A job's description is at most {} MiB.", most >> 20))
     }
 
     fn check_size(&self) -> Result<(), Invalid> {
@@ -91,6 +97,7 @@ impl JobSpec {
             }
         }
         self.check_size()?;
+        self.check_bytes(MAX_JOB_BYTES)?;
         self.check_for_cycles()
     }
 
@@ -343,6 +350,12 @@ mod tests {
         assert_eq!(normalized(json!({"script": "\u{feff}\r\n#!/bin/sh\r\necho hi\r\n"})).unwrap(), clean);
         assert_eq!(clean.name, "script");
         assert_eq!(normalized(json!({"tasks": [{"command": "KEY=secret ./solve -p secret"}]})).unwrap().name, "solve");
+    }
+
+    #[test]
+    fn a_job_that_no_message_to_a_node_could_hold_is_refused() {
+        let env = BTreeMap::from_iter((0..15).map(|n| (format!("V{n}"), "\u{1}".repeat(100_000))));
+        assert!(normalized(json!({"script": "true", "env": env})).unwrap_err().message.contains("at most 6 MiB"));
     }
 
     #[test]
