@@ -5,9 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::spec::Environment;
 
-/// Of a program that is run.
-pub const MAX_OUTPUT_BYTES: u64 = 512 << 20;
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -53,6 +50,8 @@ pub struct Run {
     pub input: String,
     /// Once its error output has held this text so many times, it is killed, and counts as having exited with 0.
     pub enough: Option<(String, usize)>,
+    /// The rest of its output is dropped.
+    pub max_output_bytes: u64,
     /// It is killed after this.
     pub patience_ms: u64,
 }

@@ -145,7 +145,8 @@ pub fn check_label(field: &str, text: &str) -> Result<(), Invalid> {
 
 /// Makes what anyone may have written, in any encoding, fit for one line of a page or a terminal.
 pub fn label(text: &str) -> String {
-    shorten(&os_text::decode(text).to_string_lossy(), MAX_LABEL_CHARS - 1).replace(char::is_control, " ")
+    let text = os_text::decode(text).to_string_lossy().replace(char::is_control, " ");
+    if text.chars().count() > MAX_LABEL_CHARS { shorten(&text, MAX_LABEL_CHARS - 1) } else { text }
 }
 
 /// Checks a name that stands in URLs and commands: a cluster, a node, a group, a person.

@@ -18,7 +18,7 @@ use crate::agent::os::cause;
 use crate::agent::os::process::is_own_link;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::frame;
-use crate::link::worker::{Fault, FaultKind, MAX_OUTPUT_BYTES, Ran, Run};
+use crate::link::worker::{Fault, FaultKind, Ran, Run};
 use crate::model::os_text;
 use crate::model::spec::Environment;
 
@@ -69,7 +69,7 @@ fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Faul
         .map_err(|error| Fault::other(format!("{} cannot be run on {node}: {}.", found.display(), cause(&error))))
 }
 
-async fn finish(mut child: Child, Run { input, enough, .. }: &Run) -> io::Result<(Ran, Vec<u8>)> {
+async fn finish(mut child: Child, Run { input, enough, max_output_bytes, .. }: &Run) -> io::Result<(Ran, Vec<u8>)> {
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), stderr) = pipes.expect("all three are pipes");
     let said_enough = Notify::new();
@@ -84,7 +84,7 @@ async fn finish(mut child: Child, Run { input, enough, .. }: &Run) -> io::Result
     });
     // A program need not read its input.
     let feed = async move { stdin.write_all(os_text::decode(input).as_encoded_bytes()).await.or(io::Result::Ok(())) };
-    let all = async { tokio::try_join!(feed, start_of(stdout, MAX_OUTPUT_BYTES), start_of(stderr, MAX_ERROR_BYTES)) };
+    let all = async { tokio::try_join!(feed, start_of(stdout, *max_output_bytes), start_of(stderr, MAX_ERROR_BYTES)) };
     let ((), (output, is_whole), (errors, _)) = tokio::select! {
         all = all => all?,
         () = said_enough.notified() => return Ok((Ran { code: Some(0), ..Ran::default() }, Vec::new())),

@@ -14,7 +14,7 @@ use crate::backend::Error;
 use crate::config::head::ClusterConfig;
 use crate::hub::Hub;
 use crate::link::streams::Stream;
-use crate::link::worker::{Fault, FaultKind, FilePart, MAX_OUTPUT_BYTES, Ran, Request, Run};
+use crate::link::worker::{Fault, FaultKind, FilePart, Ran, Request, Run};
 use crate::model::attempt::MAX_ERROR_BYTES;
 use crate::model::node::{Node, NodeState};
 use crate::model::spec::Environment;
@@ -25,6 +25,7 @@ use crate::store::Store;
 const PATIENCE: Duration = Duration::from_secs(50);
 /// Commands that run at once as one account. Others wait their turn.
 const MAX_CALLS: usize = 4;
+const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 /// From any account but the cluster's own, which alone is asked for lists.
 const MAX_USERS_OUTPUT_BYTES: u64 = 1 << 20;
 /// How `scancel` exits, saying nothing, when its signal has ended the job.
@@ -101,6 +102,7 @@ impl Tools {
             folder: "/".into(),
             input: String::new(),
             enough: None,
+            max_output_bytes: MAX_USERS_OUTPUT_BYTES,
             patience_ms: PATIENCE.as_millis() as u64,
         }
     }
@@ -125,9 +127,9 @@ impl Tools {
     pub async fn run(&self, account: &str, run: Run) -> Result<(String, String), Failure> {
         let _turn = self.turns_of(account).acquire_owned().await;
         let program = run.program.clone();
-        let (ran, stream) = self.ask::<Ran>(account, &Request::Run(run)).await?;
+        let most = if account == self.config.account { MAX_OUTPUT_BYTES } else { run.max_output_bytes };
+        let (ran, stream) = self.ask::<Ran>(account, &Request::Run(Run { max_output_bytes: most, ..run })).await?;
         let mut output = Vec::new();
-        let most = if account == self.config.account { MAX_OUTPUT_BYTES } else { MAX_USERS_OUTPUT_BYTES };
         let mut body = stream.take(ran.length.min(most));
         _ = tokio::time::timeout(PATIENCE, body.read_to_end(&mut output)).await;
         let is_whole = output.len() as u64 == ran.length && !ran.is_cut;

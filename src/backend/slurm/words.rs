@@ -3,7 +3,7 @@
 use super::rows::Row;
 use crate::model::attempt::Outcome;
 use crate::model::job::JobState;
-use crate::model::units;
+use crate::model::{label, units};
 
 /// The status of a job whose node could not start its script, as `sacct` keeps it.
 const LAUNCH_FAILURE: i32 = 53;
@@ -54,13 +54,13 @@ pub fn reason(row: &Row) -> String {
             Outcome::Exited(0) => "Slurm says that it failed, and gives no exit code.",
             outcome => return outcome.explain(row.memory_mb_per_node()),
         },
-        other => return format!("Slurm says that it is {other}."),
+        other => return format!("Slurm says that it is {}.", label(other)),
     }
     .into()
 }
 
 fn why_it_waits(row: &Row) -> String {
-    let code = row.reason;
+    let code = &*label(row.reason);
     match code {
         "" | "WaitingForScheduling" => "Slurm has not looked at it yet.",
         "Priority" => "Jobs of higher priority come first.",

@@ -128,6 +128,7 @@ impl Service {
             folder: "/".into(),
             input: question.input(site),
             enough: None,
+            max_output_bytes: MAX_ANSWER_BYTES,
             patience_ms: PATIENCE.as_millis() as u64,
         };
         let (ran, stream) = self.ask_worker::<Ran>(&node, account, &Request::Run(run)).await?;

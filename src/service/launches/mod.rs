@@ -175,9 +175,10 @@ impl Service {
     }
 
     async fn remove_folder(&self, id: &str, cluster: &str, account: &str) -> Result<()> {
-        let (path, env, folder, input, enough) = Default::default();
+        let (path, env, folder, input, enough, max_output_bytes) = Default::default();
         let args = vec!["-rf".into(), job_script::folder_of(id)];
-        let run = Run { program: "rm".into(), args, patience_ms: 10_000, path, env, folder, input, enough };
+        let run =
+            Run { program: "rm".into(), args, patience_ms: 10_000, path, env, folder, input, enough, max_output_bytes };
         self.ask_as::<Ran>(account, &self.any_login_node(cluster).await?, &Request::Run(run)).await.map(drop)
     }
 
