@@ -74,6 +74,10 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, most: u64) -> anyhow::Result
 }
 
 impl Service {
+    pub fn has_submission_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
     /// Gives the filter's message for the user, if it has one. `occasion` is `submit`, `preview` or `add_tasks`.
     pub(in crate::service) async fn filter_job(
         &self,
