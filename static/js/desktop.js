@@ -26,6 +26,7 @@ function connect() {
   const rfb = new RFB(screen, url, { credentials: { password: screen.dataset.password } });
   // Scaling is for a server that keeps its size.
   Object.assign(rfb, { resizeSession: true, scaleViewport: true });
+  Object.assign(find('canvas', HTMLElement, screen), { tabIndex: 0, role: 'application', ariaLabel: 'Desktop. Ctrl+Alt+Shift leaves it.' });
   let isRefused = false;
   rfb.addEventListener('connect', () => {
     say('Connected', 'ok');
@@ -74,6 +75,18 @@ on('click', '#open-clipboard', () => {
 on('input', '#clipboard-text', () => viewer?.clipboardPasteFrom(text.value));
 on('click', '#fill', () => screen.requestFullscreen().then(() => viewer?.focus()));
 clipboard.addEventListener('close', () => viewer?.focus());
+
+// The desktop takes every key. The focus leaves only once these three are up again, or they would stay down there.
+let isLeaving = false;
+screen.addEventListener('keydown', ({ key, ctrlKey, altKey, shiftKey }) => {
+  isLeaving = ctrlKey && altKey && shiftKey && ['Control', 'Alt', 'Shift', 'Meta'].includes(key);
+}, true);
+screen.addEventListener('keyup', ({ ctrlKey, altKey, shiftKey }) => {
+  if (!isLeaving || ctrlKey || altKey || shiftKey) return;
+  isLeaving = false;
+  if (document.fullscreenElement) document.exitFullscreen();
+  find('#open-clipboard', HTMLElement).focus();
+}, true);
 
 connect();
 showTimeLeft();

@@ -29,7 +29,35 @@ export function on(type, selector, handle) {
 }
 
 /**
- * Says in a corner how something went. Bad news stays until it is clicked or other news comes.
+ * For before a change that may take away what has the focus. The function that it gives is for afterwards, and puts a lost
+ * focus on the nearest row or part that is left. Not on another button, which a key meant for the first would press.
+ */
+export function holdFocus() {
+  const focused = document.activeElement;
+  /** @type {(Element | null)[]} */
+  const near = [];
+  for (let part = focused?.parentElement; part; part = part.parentElement) {
+    if (part.id) near.push(part, ...(part.matches('tr') ? [part.nextElementSibling, part.previousElementSibling] : []));
+  }
+  const isUsable = (/** @type {Element | null} */ it) => it?.checkVisibility() && !it.matches(':disabled');
+  return () => {
+    if (focused === document.body || (document.activeElement !== document.body && isUsable(document.activeElement))) return;
+    const heir = [focused, ...near].find(isUsable);
+    if (heir instanceof HTMLElement) giveFocus(heir);
+  };
+}
+
+/**
+ * Also to what is no control. Tab then goes on from there.
+ * @param {HTMLElement} element
+ */
+export function giveFocus(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/**
+ * Says in a corner how something went. Bad news stays until a click, Escape or other news.
  * @param {string} text
  * @param {'ok' | 'bad'} [tone]
  */

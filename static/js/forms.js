@@ -1,7 +1,7 @@
 // Forms are sent without leaving the page, so a refused one keeps all that was typed.
 // The head answers with a redirect, a sentence, HTML for the form's [data-result], or a problem.
 
-import { confirmed, find, inWords, localizeTimes, notify, on } from './dom.js';
+import { confirmed, find, giveFocus, inWords, localizeTimes, notify, on } from './dom.js';
 import { go, markBusy, refresh } from './live.js';
 
 const FILTER_DELAY_MS = 200;
@@ -133,9 +133,11 @@ async function showAnswer(form, response) {
     const text = await response.text();
     const result = form.querySelector('[data-result]');
     if (form.hasAttribute('data-resets')) form.reset();
-    if (result && response.headers.get('content-type')?.startsWith('text/html')) {
+    if (result instanceof HTMLElement && response.headers.get('content-type')?.startsWith('text/html')) {
       result.innerHTML = text;
       localizeTimes(result);
+      result.scrollIntoView({ block: 'nearest' });
+      giveFocus(result);
     } else {
       form.closest('dialog')?.close();
       notify(text);

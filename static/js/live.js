@@ -2,7 +2,7 @@
 // fetched again and each [data-live] part is morphed, so that focus, selection and scroll stay.
 
 import htmx from '../vendor/htmx/htmx.esm.min.js';
-import { find, localizeTimes } from './dom.js';
+import { find, holdFocus, localizeTimes } from './dom.js';
 
 /** Marks a request that the viewer did not make, so that it does not keep their sign-in alive. */
 export const AUTOMATIC = { 'Nodehouse-Refresh': '1' };
@@ -56,6 +56,9 @@ export function go(url, how = 'pushState') {
 async function show(fresh) {
   localizeTimes(fresh);
   document.title = fresh.title;
+  const restoreFocus = holdFocus();
+  // A part that was given the focus would lose it with this attribute.
+  if (document.activeElement?.matches('[id][tabindex="-1"]')) fresh.getElementById(document.activeElement.id)?.setAttribute('tabindex', '-1');
   const swaps = [...document.querySelectorAll('[data-live]')].map((target) => {
     const part = fresh.getElementById(target.id);
     if (!part || part.isEqualNode(target)) return undefined;
@@ -67,6 +70,7 @@ async function show(fresh) {
     listen();
   }
   document.dispatchEvent(new Event('refreshed'));
+  restoreFocus();
 }
 
 /**

@@ -33,7 +33,9 @@ on('click', '[data-opens=act]', () => {
   const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : '';
   find('#ticked', HTMLElement).textContent = names.slice(0, NAMES_SHOWN).join(', ') + more || 'none';
   find('[value=ticked]', HTMLInputElement, form).disabled = !names.length;
-  find(names.length ? '[value=ticked]' : '[value=list]', HTMLInputElement, form).checked = true;
+  const which = find(names.length ? '[value=ticked]' : '[value=list]', HTMLInputElement, form);
+  which.checked = true;
+  which.focus();
   form.setAttribute('action', `/nodes/actions${location.search}`);
   find('[data-result]', HTMLElement, form).replaceChildren();
   clearRefusal();
@@ -54,4 +56,6 @@ on('click', '[data-group]', ({ dataset }) => {
   if (cluster && dataset.cluster) cluster.value = dataset.cluster;
   for (const option of cluster?.options ?? []) option.disabled = name.readOnly && !option.selected;
   clearRefusal();
+  find('h2', HTMLElement, form).textContent = name.readOnly ? `The node group ${name.value}` : 'New node group';
+  if (name.readOnly) find('[name=description]', HTMLInputElement, form).focus();
 });

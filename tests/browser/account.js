@@ -17,6 +17,9 @@ await browse(async (page) => {
   await check(page, 'sign-on');
   await signOn(page);
   await see(page, 'You have no OS account');
+  await page.goto('/jobs/new');
+  await see(page, 'so no job of yours can run');
+  await page.goto('/account/ssh-keys');
   const headers = { Authorization: `Bearer ${given.token}` };
   await fetch(`${given.url}/api/v1/users/user1`, { method: 'PATCH', headers, body: JSON.stringify({ account: given.account }) });
   await page.getByLabel('Public key').fill(KEY);

@@ -41,6 +41,7 @@ await browse(async (page, open) => {
   await press(page, 'Approve');
   await press(page, 'Bring online');
   await see(state, 'Online');
+  await press(page, 'More');
   await press(page, 'Groups and roles…');
   await page.getByLabel('Groups', { exact: true }).fill('GPU, fast');
   await press(page, 'Save');

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
-import { browse, check, given, press, see, signIn, until } from './harness.js';
+import { browse, check, focusIsOn, given, press, see, signIn, until } from './harness.js';
 
 const figure = (page, title) => page.locator('figure', { has: page.locator('figcaption', { hasText: new RegExp(`^${title}$`) }) });
 
@@ -36,6 +36,19 @@ await browse(async (page, open) => {
   assert.match(readFileSync(await download.path(), 'utf8'), /^\ufefftime,cores_in_use,cores,.*\n(.*\n)*\S+Z,1,6,/);
   await press(page, 'Undo zoom');
   await page.getByRole('button', { name: '1 h', pressed: true }).waitFor();
+  await focusIsOn(page, 'chart-set');
+
+  // The same by keyboard.
+  const cores = figure(page, 'Cores in use');
+  await cores.getByRole('application').press('End');
+  await see(cores.locator('.u-legend'), /\d{4}, \d\d:\d\d/);
+  await page.keyboard.press('2');
+  await see(cores.locator('.u-off'), 'Cores');
+  await page.keyboard.press('+');
+  const byKey = new URL(page.url()).searchParams;
+  assert.ok(Math.abs((Date.parse(byKey.get('to')) - Date.parse(byKey.get('from'))) / 1000 - 900) < 60, page.url());
+  await press(page, 'Undo zoom');
+  await page.getByRole('button', { name: '1 h', pressed: true }).waitFor();
 
   await page.getByLabel('One node').fill('cn');
   await see(page, 'You can see no node named "cn".');
@@ -49,7 +62,7 @@ await browse(async (page, open) => {
   await press(page, 'Heat map');
   await page.getByLabel('Metric').selectOption('Cores');
   await see(page, '2 nodes, from 2 to 4.');
-  await page.getByRole('application').focus();
+  await page.getByRole('application', { name: 'Heat map' }).focus();
   for (const key of ['ArrowRight', 'ArrowRight']) await page.keyboard.press(key);
   await see(page, 'gpu1: 4');
   await check(page, 'heat-map');

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync } from 'node:fs';
 import { connect, openApps } from './apps-harness.js';
-import { browse, check, given, press, see, until } from './harness.js';
+import { browse, check, focusIsOn, given, press, see, until } from './harness.js';
 
 const PATIENCE_MS = 120_000;
 // The window opens in the middle of whatever size the screen has at that moment.
@@ -34,6 +34,11 @@ await browse(async (page) => {
   await until(desktop, fillsWindow);
   assert.equal(await output(desktop, 'whoami', 'name'), given.account);
   await output(desktop, 'printenv DISPLAY', 'display');
+
+  await desktop.keyboard.press('Control+Alt+Shift');
+  await focusIsOn(desktop, '#open-clipboard');
+  for (let stop = 0; stop < 3; stop += 1) await desktop.keyboard.press('Tab');
+  await focusIsOn(desktop, 'canvas');
 
   await press(desktop, 'Clipboard');
   await desktop.getByRole('textbox').fill('결과 from the browser');

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
-import { browse, check, excusing, given, press, see, signIn, until } from './harness.js';
+import { browse, check, excusing, focusIsOn, given, press, see, signIn, tabThrough, until } from './harness.js';
 
 const { folder, desktop } = given;
 const PDF = '%PDF-1.1\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n' +
@@ -94,6 +94,11 @@ async function tidy(page) {
   await see(page, 'Favourites');
   await choose(page, 'run.sh');
   await check(page, 'files');
+  // So low that the rows scroll beneath the buttons for what is selected.
+  const desk = page.viewportSize();
+  await page.setViewportSize({ ...desk, height: 160 });
+  await tabThrough(page);
+  await page.setViewportSize(desk);
   await page.getByLabel('Hidden files').check();
   await page.getByLabel('Filter by name').fill('.h*');
   await entry(page, 'run.sh').waitFor({ state: 'detached' });
@@ -106,6 +111,8 @@ async function tidy(page) {
     await see(dialog(page), 'that name is taken');
   });
   await answer(page, 'New name', 'plain.txt', 'Rename');
+  await entry(page, 'plain.txt').waitFor();
+  await focusIsOn(page, '#listing tr');
   await press(page, 'New folder');
   await answer(page, 'Folder name', 'old', 'Create');
   await entry(page, 'old').waitFor();
@@ -127,6 +134,7 @@ async function tidy(page) {
   await press(page, 'Unpack old.tar.gz');
   await entry(page, 'old (2)').click();
   await entry(page, 'plain.txt').waitFor();
+  await focusIsOn(page, '#listing');
   await page.goBack();
 
   await choose(page, 'run.sh');

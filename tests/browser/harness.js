@@ -76,8 +76,49 @@ export async function until(page, holds, argument) {
   }
 }
 
+/** Waits until the focus is on what matches a selector. */
+export function focusIsOn(page, selector) {
+  return until(page, (selector) => document.activeElement.matches(selector), selector);
+}
+
+/** Runs in the page. Gives what invites a click, but is no stop of the Tab key. */
+function forPointerOnly() {
+  const CONTROLS = 'a[href], button, input, select, textarea, summary';
+  // A sweep's runs are also in its list, and the terminal's links are text.
+  const hasWay = (it) => it.closest(`${CONTROLS}, label:has(input), [tabindex="0"], #sweep-map, .xterm`);
+  const isLeftOut = (it) => (it.matches(CONTROLS) ? it.tabIndex !== 0 : getComputedStyle(it).cursor === 'pointer' && !hasWay(it));
+  return [...document.body.querySelectorAll('*')].filter((it) => it.checkVisibility() && isLeftOut(it)).map((it) => it.cloneNode().outerHTML);
+}
+
+/** Runs in the page. Says why the focus cannot be seen, if so. */
+function faultOfFocus() {
+  const it = document.activeElement;
+  const { left, right, top, bottom } = it.getClientRects()[0];
+  const over = document.elementFromPoint((left + right) / 2, (Math.max(top, 0) + Math.min(bottom, innerHeight)) / 2);
+  const table = it.closest('.table');
+  if (getComputedStyle(it).outlineStyle === 'none') return `${it.outerHTML} has no ring`;
+  if (!it.contains(over)) return `${it.outerHTML} is under ${over?.cloneNode().outerHTML}`;
+  return table && left - table.getBoundingClientRect().left < 3 ? `the ring of ${it.outerHTML} is cut off` : '';
+}
+
+/** Goes through the controls of `main` with Tab, and back. For a page that keeps still, and has no field for a date. */
+export async function tabThrough(page) {
+  const stops = await page.locator('main').locator('a[href], button, input, select, textarea, summary, [tabindex="0"]')
+    .and(page.locator(':visible:not(:disabled, [type=radio]:not(:checked))')).elementHandles();
+  assert.ok(stops.length > 1, 'there is nothing to go through');
+  await page.getByRole('link', { name: 'Skip the menu' }).press('Enter');
+  await focusIsOn(page, 'main');
+  for (const [key, order] of [['Tab', stops], ['Shift+Tab', stops.toReversed().slice(1)]]) {
+    for (const stop of order) {
+      await page.keyboard.press(key);
+      assert.equal(await stop.evaluate((it) => (it === document.activeElement ? '' : `${it.outerHTML} was passed over`)), '');
+      assert.equal(await page.evaluate(faultOfFocus), '');
+    }
+  }
+}
+
 /**
- * Checks the page as it stands with axe-core, light and dark, and that it fits a phone.
+ * Checks the page as it stands with axe-core, light and dark, that nothing is for the pointer only, and that it fits a phone.
  * With NODEHOUSE_TEST_SCREENSHOTS set to a folder, it also leaves three pictures there.
  */
 export async function check(page, name) {
@@ -95,6 +136,7 @@ export async function check(page, name) {
     }, options);
     assert.deepEqual(violations, [], `${name}, ${colorScheme}`);
   }
+  assert.deepEqual(await page.evaluate(forPointerOnly), [], `${name} cannot be used by keyboard`);
   await page.setViewportSize(PHONE);
   await picture('phone');
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is wider than a phone`);

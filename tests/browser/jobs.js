@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
-import { browse, check, excusing, given, press, see, signIn, until } from './harness.js';
+import { browse, check, excusing, focusIsOn, given, press, see, signIn, tabThrough, until } from './harness.js';
 
 const MARKUP = '<img src=x onerror=alert(1)> 解析';
 
@@ -36,6 +36,14 @@ await browse(async (_, open) => {
   });
   assert.equal(await page.locator(':focus[aria-invalid]').getAttribute('name'), 'memory_mb');
   await check(page, 'new-job-refused');
+  await tabThrough(page);
+  for (let round = 0; round < 2; round += 1) {
+    await press(page, 'Browse…');
+    await see(page.locator('#picker-places'), 'Home');
+    await focusIsOn(page, '#picker *');
+    await page.keyboard.press('Escape');
+    await focusIsOn(page, '[data-picks]');
+  }
   await field('Memory').fill('300 MB');
   await excusing(/status of 401/, async () => {
     await page.request.post('/logout');
@@ -127,6 +135,7 @@ await browse(async (_, open) => {
   await see(page.getByRole('dialog'), /^Cancel job \d+ \(long-a\) and job \d+ \(long-b\)\?$/);
   await check(page, 'confirm');
   await press(page, 'Cancel jobs');
+  await focusIsOn(page, 'main');
   await field('State').selectOption('Canceled');
   await names('long-a,long-b');
   await page.goto('/jobs?q=long&limit=2');

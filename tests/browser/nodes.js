@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
-import { browse, check, excusing, given, press, see } from './harness.js';
+import { browse, check, excusing, focusIsOn, given, press, see, tabThrough } from './harness.js';
 
 const agents = [];
 process.on('exit', () => agents.forEach((agent) => agent.kill()));
@@ -47,11 +47,13 @@ await browse(async (page) => {
   await press(page.locator('#expected-main-gpu1'), 'Forget…');
   await press(page, 'Forget it');
   await page.locator('#expected-main-gpu1').waitFor({ state: 'detached' });
+  await focusIsOn(page, '#expected-main-gpu2');
 
   await press(page, 'List');
   await press(page, 'Add nodes…');
   await label('Template').selectOption('standard');
   await press(page, 'Make the command');
+  await focusIsOn(page, '[data-result]');
   const [, ...words] = (await page.locator('#join-command').textContent()).split(' ');
   await press(page, 'Close');
   agents.push(...given.agents.map((options) => spawn(given.program, [...words, ...options], { stdio: 'inherit' })));
@@ -82,13 +84,24 @@ await browse(async (page) => {
   await check(page, 'node-rebooting');
   await press(page, 'Stop waiting, and bring online');
   await see(page.locator('#state'), 'Online');
+  await press(page, 'More');
+  await press(page, 'Reboot…');
+  await press(page, 'Reboot when drained');
+  await see(page, 'cn03 will reboot once no job is left.');
+  await see(page.locator('#state'), 'Rebooting');
+  await press(page, 'Stop waiting, and bring online');
+  await see(page.locator('#state'), 'Online');
 
   await page.goto('/nodes/groups');
   await press(row('cpu'), 'Change…');
+  await see(page, 'The node group cpu');
+  await page.keyboard.type('For work without GPUs');
   await label('Hourly rate').fill('0.4');
   await press(page, 'Save');
   await see(row('cpu'), '0.40');
+  await see(row('cpu'), 'For work without GPUs');
   await check(page, 'node-groups');
+  await tabThrough(page);
 
   await press(page, 'List');
   await label('Search nodes').pressSequentially('cn[01-');
@@ -96,6 +109,7 @@ await browse(async (page) => {
   await label('Search nodes').pressSequentially('03]');
   await see(page.locator('#nodes'), '3 nodes');
   await press(page, 'Act on nodes…');
+  await focusIsOn(page, '[name=which]:checked');
   await label('All 3 nodes in this list').check();
   await label('Action').selectOption('Run a command on');
   await press(page, 'Run a command on 3 nodes');

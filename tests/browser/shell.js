@@ -39,6 +39,7 @@ async function basics(page) {
   const colour = await screen(page).getByText('colour2').evaluate((it) => getComputedStyle(it).color);
   assert.equal(colour, 'rgb(255, 170, 17)');
   await see(screen(page), '한5 日本語 привет');
+  await see(page, 'To leave it by keyboard, press Ctrl+Shift+F.');
   await page.keyboard.press('Control+Shift+F');
   await page.keyboard.type('row 17.');
   await see(page, '1 of 1');

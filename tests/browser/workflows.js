@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
-import { browse, check, given, press, see, signIn, until } from './harness.js';
+import { browse, check, focusIsOn, given, press, see, signIn, until } from './harness.js';
 
 await browse(async (_, open) => {
   const page = await open({ timezoneId: 'Asia/Seoul' });
@@ -55,6 +55,7 @@ await browse(async (_, open) => {
   await dialog.getByLabel('Priority').selectOption('Lowest');
   await press(dialog, 'Change');
   await see(page.locator('#details'), 'Lowest');
+  await focusIsOn(page, '#open-more');
   await press(page, 'More');
   await press(page, 'Add a task…');
   await dialog.getByLabel('Command').fill('echo added');
@@ -68,9 +69,14 @@ await browse(async (_, open) => {
   await press(dialog, 'Hold');
   await see(state, 'Failed');
   await check(page, 'job-graph');
+  assert.equal(await page.locator('#tasks').getByRole('link', { name: /^mesh/ }).count(), 1, 'a task is a box or a card');
+  await page.locator('#task-1').press('Enter');
+  await focusIsOn(page, '#task-1[aria-current]');
   writeFileSync(`${given.folder}/fixed`, '');
   await press(page, 'Rerun only what failed');
   await see(state, 'Finished');
+  // Its button has gone, and so has the card of that.
+  await focusIsOn(page, '#job');
   const earlier = Number(jobId());
 
   const service = await api('/jobs', { name: 'server', max_units: 2, time_limit_seconds: 600, tasks: [{ kind: 'service', command: 'sleep 600' }, { kind: 'node_prep', command: 'true' }] });

@@ -103,6 +103,7 @@ async fn pages(service: &Service, viewer: &Viewer) -> Vec<(String, String)> {
     let caller = &viewer.caller;
     let menu = viewer.menu().into_iter().flat_map(|(_, entries)| entries).map(|it| (it.label, it.path));
     let inner = INNER_PAGES.into_iter().filter(|it| caller.may(it.2)).map(|it| (it.0, it.1));
+    let inner = inner.filter(|it| it.1 != "/account/ssh-keys" || viewer.has_account());
     let mut pages = Vec::from_iter(menu.chain(inner).map(|(label, path)| (label.to_owned(), path.to_owned())));
     let (apps, pools) = tokio::join!(timeout(PATIENCE, service.apps(caller)), timeout(PATIENCE, service.pools(caller)));
     for app in apps.into_iter().flatten().flat_map(|catalogue| catalogue.items) {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 
-use crate::model::job::JobState;
+use crate::model::job::{JobState, Task};
 use crate::model::spec::{JobSpec, TaskKind};
 use crate::model::{shorten, units};
-use crate::web::pages::show::Tag;
+use crate::web::pages::show::{Figure, Tag};
 
 /// With more tasks, each group is one box. With more boxes still, there is no graph.
 const MAX_BOXES: usize = 60;
@@ -26,6 +26,10 @@ pub struct Graph {
     arrows: Vec<String>,
     /// Whether choosing a box changes the form. Otherwise it leads to its task.
     is_edited: bool,
+    /// The number of the task that the page shows.
+    chosen: usize,
+    /// Whether a box stands for a whole group.
+    pub has_groups: bool,
 }
 
 impl askama::filters::HtmlSafe for Graph {}
@@ -43,8 +47,8 @@ struct Step {
 }
 
 impl Graph {
-    /// With no states, it is the form's. The job may be unfinished, and may go round in a circle.
-    pub fn of(job: &JobSpec, states: &[JobState]) -> Option<Self> {
+    /// With none `submitted`, it is the form's. The job may be unfinished, and may go round in a circle.
+    pub fn of(job: &JobSpec, submitted: &[Task], chosen: u32) -> Option<Self> {
         let by_group = job.tasks.len() > MAX_BOXES;
         let (mut members, mut box_of) = (Vec::<Vec<usize>>::new(), vec![0; job.tasks.len()]);
         for (index, task) in job.tasks.iter().enumerate().filter(|(_, task)| task.kind == TaskKind::Basic) {
@@ -63,22 +67,23 @@ impl Graph {
                 parents.into_iter().map(|parent| (box_of[parent], box_of[child])).filter(|(from, to)| from != to),
             );
         }
-        if edges.is_empty() && !states.is_empty() {
+        if edges.is_empty() && !submitted.is_empty() {
             return None;
         }
         let places = places(members.len(), &edges);
         let name = |tasks: &[usize]| match &job.tasks[tasks[0]] {
             task if tasks.len() > 1 => task.group.clone(),
             task if !task.name.is_empty() => task.name.clone(),
-            _ if states.is_empty() => format!("Task {}", tasks[0] + 1),
+            _ if submitted.is_empty() => format!("Task {}", tasks[0] + 1),
             task => task.summary(),
         };
         let step = |(place, tasks): (usize, &Vec<usize>)| {
-            let (task, state) = (&job.tasks[tasks[0]], most_pressing(tasks.iter().filter_map(|it| states.get(*it))));
+            let (task, own) = (&job.tasks[tasks[0]], Vec::from_iter(tasks.iter().filter_map(|it| submitted.get(*it))));
+            let state = most_pressing(own.iter().map(|it| &it.state));
             let group = (tasks.len() > 1).then(|| units::count(tasks.len() as u64, "task"));
             let group = group.or((!task.group.is_empty()).then(|| format!("in {}", task.group)));
-            let note =
-                Vec::from_iter(state.map(|it| format!("{} {it}", it.look().1)).into_iter().chain(group)).join(", ");
+            let said = state.map(|it| format!("{} {}", it.look().1, progress(&own).unwrap_or_else(|| it.to_string())));
+            let note = Vec::from_iter(said.into_iter().chain(group)).join(", ");
             let before = Vec::from_iter(edges.iter().filter(|it| it.1 == place).map(|it| name(&members[it.0])));
             let after = (!before.is_empty()).then(|| format!("after {}", before.join(" and ")));
             let title =
@@ -95,7 +100,9 @@ impl Graph {
             }
         };
         let arrows = edges.iter().map(|(from, to)| arrow(places[*from], places[*to])).collect();
-        Some(Self { boxes: members.iter().enumerate().map(step).collect(), arrows, is_edited: states.is_empty() })
+        let boxes = members.iter().enumerate().map(step).collect();
+        let has_groups = members.iter().any(|it| it.len() > 1);
+        Some(Self { boxes, arrows, is_edited: submitted.is_empty(), chosen: chosen as usize, has_groups })
     }
 
     /// With as much room on the right as on the left.
@@ -141,6 +148,15 @@ fn arrow((left, top): (usize, usize), (to_x, to_top): (usize, usize)) -> String 
     }
 }
 
+/// Of a sweep that runs, and has its box to itself.
+fn progress(tasks: &[&Task]) -> Option<String> {
+    let [task] = tasks else { return None };
+    let counts = task.subtasks;
+    let failed = if counts.failed > 0 { format!(", {} failed", counts.failed.grouped()) } else { String::new() };
+    (task.state == JobState::Running && task.spec.sweep.is_some())
+        .then(|| format!("{} of {}{failed}", counts.ended().grouped(), counts.total().grouped()))
+}
+
 fn most_pressing<'a>(states: impl Iterator<Item = &'a JobState>) -> Option<JobState> {
     use JobState::*;
     states
@@ -164,7 +180,7 @@ mod tests {
     use serde_json::{Value, json};
 
     fn graph(tasks: Value) -> Graph {
-        Graph::of(&serde_json::from_value(json!({"tasks": tasks})).unwrap(), &[]).unwrap()
+        Graph::of(&serde_json::from_value(json!({"tasks": tasks})).unwrap(), &[], 0).unwrap()
     }
 
     fn columns(graph: &Graph) -> Vec<usize> {

@@ -51,7 +51,7 @@ async fn preview(State(portal): State<Portal>, caller: Caller, fields: Fields) -
     let template =
         |job: &JobPreview| portal.service.rule::<JobTemplate>(&caller, &fields.text("cluster"), &job.template).ok();
     let template_rules = job.as_ref().ok().and_then(template).map(|it| it.in_words()).unwrap_or_default();
-    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[]), headers, template_rules })
+    Ok(Previews { job, graph: Graph::of(&job_form::outline(&fields), &[], 0), headers, template_rules })
 }
 
 impl Previews {

@@ -8,7 +8,7 @@ use super::show::{Figure, Link, Tag};
 use crate::model::attempt::{Attempt, AttemptState};
 use crate::model::batch::{ALLOCATED_BY, ALLOCATED_IN};
 use crate::model::job::{Job, JobState, Task, Tile};
-use crate::model::spec::{JobSpec, KEPT_APART, Run, Unit};
+use crate::model::spec::{JobSpec, KEPT_APART, Run, TaskKind, Unit};
 use crate::model::typed::write_licenses;
 use crate::model::{MAX_PAGE_ITEMS, Page, Paging};
 use crate::service::output::OutputStream;
@@ -70,11 +70,18 @@ impl Work {
         let run = task.spec.run(&id.to_string(), number, subtask).in_attempt(attempt.as_ref());
         let stream = view.stream.unwrap_or(OutputStream::Stdout);
         let all = match spec.tasks.len() > tasks.items.len() {
-            true => &service.tasks(caller, cluster, id, &Paging::first(MAX_PAGE_ITEMS)).await?,
-            false => &tasks,
+            true => Some(service.tasks(caller, cluster, id, &Paging::first(MAX_PAGE_ITEMS)).await?),
+            false => None,
         };
-        let graph = Graph::of(&spec, &Vec::from_iter(all.items.iter().map(|task| task.state)));
+        let graph = Graph::of(&spec, &all.as_ref().unwrap_or(&tasks).items, number);
+        // What is drawn task by task needs no pages.
+        let tasks = all.filter(|_| graph.as_ref().is_some_and(|it| !it.has_groups)).unwrap_or(tasks);
         Ok(Self { spec, graph, tasks, task, map, runs, subtask, run, attempt, stream })
+    }
+
+    /// Whether it has a box of its own in the graph. Any other task has a card.
+    pub fn is_drawn(&self, task: &Task) -> bool {
+        task.spec.kind == TaskKind::Basic && self.graph.as_ref().is_some_and(|it| !it.has_groups)
     }
 
     /// What the job has asked for beyond the usual, as labels and values.

@@ -74,6 +74,7 @@ pub struct Viewer {
     pub clusters: Vec<Cluster>,
     uri: Uri,
     pub has_directory: bool,
+    pub has_submission_filter: bool,
     has_projects: bool,
     has_pools: bool,
 }
@@ -90,6 +91,7 @@ impl FromRequestParts<Portal> for Viewer {
             caller,
             uri: parts.uri.clone(),
             has_directory,
+            has_submission_filter: portal.service.has_submission_filter(),
             has_projects,
             has_pools: portal.service.has_pools(),
         })
@@ -99,7 +101,7 @@ impl FromRequestParts<Portal> for Viewer {
 impl Viewer {
     /// The sections that have something for them.
     pub fn menu(&self) -> Vec<(&'static str, Vec<&'static MenuEntry>)> {
-        let has_account = self.caller.person.account.is_some();
+        let has_account = self.has_account();
         let is_offered = |it: &&MenuEntry| {
             self.caller.may(it.needs)
                 && (!["/files", "/shell"].contains(&it.path) || has_account)
@@ -111,6 +113,11 @@ impl Viewer {
         let allowed = |entries: &'static [MenuEntry]| entries.iter().filter(is_offered).collect();
         let sections = MENU.iter().map(|(heading, entries)| (*heading, allowed(entries)));
         sections.filter(|(_, entries): &(_, Vec<_>)| !entries.is_empty()).collect()
+    }
+
+    /// Whether they have an OS account, without which nothing runs for them.
+    pub fn has_account(&self) -> bool {
+        self.caller.person.account.is_some()
     }
 
     /// Whether this page belongs under a menu entry. `/clusters/main/jobs/7` is under `/jobs`.

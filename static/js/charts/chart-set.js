@@ -1,5 +1,6 @@
 // <chart-set>: charts of one subject that share a time range. templates/charts/parts.html has its parts.
 
+import { holdFocus } from '../dom.js';
 import { Fetching } from './figures.js';
 import { Plot } from './plot.js';
 
@@ -95,10 +96,12 @@ export class ChartSet extends Fetching {
       if (part instanceof HTMLElement && !isEmpty) part.hidden = false;
     }
     for (const plot of this.#plots) plot.show(chart);
+    const restoreFocus = holdFocus();
     for (const button of this.querySelectorAll('button')) {
       if (button.dataset.last === undefined) button.hidden = this.#ranges.length === 1;
       else button.ariaPressed = String(button.dataset.last === range?.last);
     }
+    restoreFocus();
     this.querySelector('[data-csv]')?.setAttribute('href', `${this.address()}&format=csv`);
     this.querySelector('[data-log]')?.setAttribute('href', this.#logAddress(chart.from, chart.to));
     return Math.min(500 * chart.step_seconds, LONGEST_WAIT_MS);

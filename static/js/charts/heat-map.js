@@ -95,7 +95,7 @@ export class HeatMap extends Fetching {
     const extent = measured.length > 0 ? `from ${this.#value(measured[measured.length - 1])} to ${this.#value(measured[0])}` : 'not measured';
     const count = `${tiles.length.toLocaleString()} ${tiles.length === 1 ? 'node' : 'nodes'}`;
     find('[data-key]', HTMLElement, this).textContent =
-      tiles.length === 0 ? 'No node matches.' : `${count}, ${extent}. Faint is low, strong is high · ✕ silent · ! draining or new · – offline`;
+      tiles.length === 0 ? 'No node matches.' : `${count}, ${extent}. Faint is low, strong is high · ✕\xa0silent · !\xa0draining or new · –\xa0offline`;
     this.#list(measured.slice(0, HIGHEST_SHOWN));
     this.#paint();
     return CURRENT_FOR_MS;

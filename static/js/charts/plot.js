@@ -20,10 +20,12 @@ const LINES = [
   { tone: '--bad', dash: [2, 3] },
 ];
 const LEAST_DRAG_PIXELS = 5;
+/** The share of the time that a zoom by key keeps. */
+const KEY_ZOOM = 1 / 4;
 const SPANS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, DAY, 2 * DAY, 7 * DAY, 30 * DAY];
 const BINARY = Array.from({ length: 60 }, (_, power) => 2 ** power);
 /** @type {Partial<Record<Unit, number[]>>} */
-const TICKS = { bytes: BINARY, bytes_per_second: BINARY, seconds: [0.01, 0.05, 0.1, 0.5, ...SPANS], percent: [25, 50, 100] };
+const TICKS = { bytes: BINARY, bytes_per_second: BINARY, seconds: [0.5, ...SPANS], percent: [25, 50, 100] };
 
 /**
  * @param {number} seconds since 1970
@@ -65,6 +67,11 @@ export class Plot {
     this.#area = find('.plot', HTMLElement, figure);
     this.#manner = manner;
     this.#area.toggleAttribute('data-leads', Boolean(manner.pick));
+    const keys = ['← → choose a point', manner.zoom && '+ zooms in', manner.pick && 'Enter opens its log', '1 2 3 hide a line'];
+    const ariaLabel = `Chart of ${figure.querySelector('figcaption')?.textContent}`;
+    Object.assign(this.#area, { tabIndex: 0, role: 'application', ariaLabel, ariaDescription: keys.filter(Boolean).join(' · ') });
+    this.#area.addEventListener('keydown', (event) => this.#press(event));
+    this.#area.addEventListener('blur', () => this.#point());
     new ResizeObserver(() => this.#plot?.setSize({ width: this.#area.clientWidth, height: HEIGHT })).observe(this.#area);
   }
 
@@ -108,6 +115,40 @@ export class Plot {
   }
 
   /**
+   * Does by key what the pointer does.
+   * @param {KeyboardEvent} event
+   */
+  #press(event) {
+    const [plot, { key }] = [this.#plot, event];
+    if (!plot || !this.#chart?.times.length || event.ctrlKey || event.metaKey || event.altKey) return;
+    const [{ from, to, times }, at] = [this.#chart, plot.cursor.idx ?? undefined];
+    const last = times.length - 1;
+    const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity }[key];
+    if (step !== undefined) {
+      this.#point(Math.max(0, Math.min(last, (at ?? last + 1) + step)));
+    } else if (key === '+' || key === '=') {
+      const kept = times[at ?? last];
+      this.#manner.zoom?.(kept - (kept - from) * KEY_ZOOM, kept + (to - kept) * KEY_ZOOM);
+    } else if (key === 'Enter' && at !== undefined) {
+      this.#manner.pick?.(at);
+    } else if (Number(key) > 0 && key in plot.series) {
+      plot.setSeries(Number(key), { show: !plot.series[Number(key)].show });
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+
+  /** @param {number} [index] of the point that the legend is to show, and a screen reader to say */
+  #point(index) {
+    const [plot, time] = [this.#plot, this.#chart?.times[index ?? -1]];
+    if (!plot) return;
+    find('table', HTMLElement, plot.root).ariaLive = time === undefined ? null : 'polite';
+    // Left of the drawing is uPlot's word for nowhere.
+    plot.setCursor({ left: time === undefined ? -10 : Math.max(0, plot.valToPos(time, 'x')), top: 0 });
+  }
+
+  /**
    * @param {Chart} chart
    * @returns {uPlot.AlignedData}
    */
@@ -126,7 +167,7 @@ export class Plot {
       cursor: { y: false, drag: { x: Boolean(zoom), setScale: false, dist: LEAST_DRAG_PIXELS } },
       scales: {
         x: { range: () => [this.#chart?.from ?? 0, this.#chart?.to ?? 0] },
-        y: { range: (_, __, most) => [0, unit === 'percent' ? 100 : 1.05 * (most || 1)] },
+        y: { range: (_, __, most) => [0, unit === 'percent' ? 100 : 1.05 * Math.max(most || 1, unit === 'seconds' ? 1 : 0)] },
       },
       axes: [
         { ...axis, size: 26, space: 84, grid: { show: false }, values: (_, times, __, ___, apart) => times.map((at) => tick(at, apart)) },

@@ -1,6 +1,6 @@
 // The panel of uploads and operations. Operations belong to the node, so they are found again after a reload.
 
-import { find, notify } from '../dom.js';
+import { find, holdFocus, notify } from '../dom.js';
 import { AUTOMATIC, refresh } from '../live.js';
 import { call, count, get, post, refused, size } from './api.js';
 import { showPlaces } from './places.js';
@@ -65,8 +65,10 @@ export class Activity {
   }
 
   remove() {
+    const restoreFocus = holdFocus();
     this.#row.remove();
     panel.hidden = panel.childElementCount === 0;
+    restoreFocus();
   }
 
   /**

@@ -75,6 +75,8 @@ export function pick({ heading, answer, start, name }, then) {
   [folder, folderField.value] = [start, start];
   entries.replaceChildren();
   dialog.showModal();
+  // The places before it are about to be replaced.
+  find('#picker-up', HTMLElement).focus();
   list(start).catch(refused(() => list(''))).catch(complain);
   listPlaces().catch(refused(() => {}));
 }

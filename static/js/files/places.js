@@ -1,6 +1,6 @@
 // Fills #places after the page has loaded, so that a slow file system delays nothing else.
 
-import { find } from '../dom.js';
+import { find, holdFocus } from '../dom.js';
 import { AUTOMATIC } from '../live.js';
 import { address, pathOf } from './api.js';
 
@@ -14,7 +14,9 @@ export async function showPlaces() {
   const html = response?.ok && !response.redirected ? await response.text().catch(() => '') : '';
   if (mine !== loads) return;
   const places = find('#places', HTMLElement);
+  const restoreFocus = holdFocus();
   places.innerHTML = html || '<p class="soft">The portal did not answer.</p>';
+  restoreFocus();
   // A warning should not wait below the fold.
   if (places.querySelector('.tag.bad')) document.getElementById('dashboard')?.before(places.closest('.card') ?? places);
 }

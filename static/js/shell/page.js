@@ -133,10 +133,11 @@ async function call(method, path, body) {
 function show(tab, trouble) {
   current = tab;
   for (const other of tabs) other.setShown(other === tab);
-  for (const tools of ['#find', '#touch-keys']) find(tools, HTMLElement).hidden = !tab;
+  for (const tools of ['#find', '#way-out', '#touch-keys']) find(tools, HTMLElement).hidden = !tab;
   find('#no-shell', HTMLElement).hidden = Boolean(tab);
   const hint = 'A shell goes on when you leave this page, and is here again when you come back.';
   Object.assign(find('#no-shell-detail', HTMLElement), { textContent: trouble ?? hint, className: trouble ? 'refusal' : 'soft' });
+  if (!tab && tabsMade > 0) find('#first-shell', HTMLElement).focus();
   matches.textContent = '';
   // So that a reload comes back to this shell, and opens no other.
   history.replaceState(null, '', tab ? `/shell#${tab.shell.id}` : `/shell${trouble ? location.search : ''}`);

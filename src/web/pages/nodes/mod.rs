@@ -236,7 +236,12 @@ async fn obey(
     Path((cluster, name)): NodePath,
     order: NodeOrder,
 ) -> Result<String> {
-    portal.service.command_node(&caller, &cluster, &name, order).await.map(|node| format!("{name} is {}.", node.state))
+    let is_reboot = matches!(order.action, NodeAction::Reboot);
+    let node = portal.service.command_node(&caller, &cluster, &name, order).await?;
+    Ok(match is_reboot {
+        true => format!("{name} will reboot once no job is left."),
+        false => format!("{name} is {}.", node.state),
+    })
 }
 
 async fn offline(portal: State<Portal>, caller: Caller, at: NodePath, fields: Fields) -> Result<String> {
