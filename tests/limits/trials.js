@@ -1,6 +1,7 @@
 // The shapes that most trials have, and makers of their input.
 
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { refused, taken } from './client.js';
 
 export const [KiB, MiB, DAY] = [2 ** 10, 2 ** 20, 86_400];
@@ -45,3 +46,18 @@ export const alone = (setup, trial) => Object.assign(trial, { setup });
 
 /** Only when the word on the command line is in its name. */
 export const slow = (trial) => Object.assign(trial, { isSlow: true });
+
+/** Gives what `act` gives, which takes so many seconds, or a little longer on a busy machine. */
+export async function takes(seconds, act, slack = 10) {
+  const began = performance.now();
+  const outcome = await act();
+  const took = (performance.now() - began) / 1000;
+  assert(took > seconds - 1 && took < seconds + slack, `it took ${took.toFixed(1)} s, not ${seconds}: ${outcome?.text?.slice(0, 200) ?? ''}`);
+  return outcome;
+}
+
+export async function eventually(isReady, seconds = 90) {
+  for (const began = Date.now(); !(await isReady()); await sleep(50)) assert(Date.now() - began < seconds * 1000, `it never came true: ${isReady}`);
+}
+
+export const stillWaits = async (promise, seconds = 1) => assert.equal(await Promise.race([promise.then(() => 'an end'), sleep(seconds * 1000, 'a wait')]), 'a wait');
