@@ -155,8 +155,12 @@ export default {
         same(await firstTry(), 1000);
         isFault(await get(POOL), 'unavailable', /no list that ends/);
       }),
+      'the most items, in answers of the largest size': alone(oracle((response, n) => {
+        response.writeHead(200, n < 20 ? { 'opc-next-page': n + 1 } : {}).end(JSON.stringify(list(1000, () => ({ state: 'Terminated' }))).padEnd(4 * MiB));
+      }), async () => assert.deepEqual([await firstTry(), (await get(POOL)).fault], [20, null])),
       'full pages without end': alone(instances(Infinity, list(1000, (n) => ({ id: `ocid1.instance.oc1..${n}`, displayName: text(100), state: 'Running' }))), async () => {
-        isFault(await until(POOL, (it) => it.fault), 'unavailable', /no list that ends/);
+        same(await firstTry(), 21);
+        isFault(await get(POOL), 'unavailable', /no list that ends/);
       }),
       'an answer of 10 GB': alone(oracle((response) => pipeline(Readable.from(Array(10_000).fill(text(MiB))), response, () => {})), async () => {
         isFault(await until(POOL, (it) => it.fault), 'unavailable', /4 MiB/);
