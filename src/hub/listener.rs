@@ -98,8 +98,10 @@ impl Hub {
         if lane == Lane::Bulk {
             let connection = self.connection(node.ok_or(io::ErrorKind::PermissionDenied)?.key)?;
             let opener = Arc::new(opener);
-            let _forgetting = OnDrop(|| connection.forget_bulk_lane(&opener));
-            connection.bulk.send_replace(Some(opener.clone()));
+            // Only the connection holds it, so a lane that was replaced closes with its last stream.
+            let held = Arc::downgrade(&opener);
+            let _forgetting = OnDrop(|| held.upgrade().iter().for_each(|it| connection.forget_bulk_lane(it)));
+            connection.bulk.send_replace(Some(opener));
             connection.link.ended.cancelled().await;
             return Ok(());
         }

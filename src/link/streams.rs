@@ -78,14 +78,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Acceptor<T> {
         let mut builder = h2::server::Builder::new();
         builder.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
         builder.max_frame_size(FRAME_BYTES).max_concurrent_streams(MAX_STREAMS);
+        builder.max_pending_accept_reset_streams(MAX_STREAMS as usize);
         Ok(Self(builder.handshake(connection).await.map_err(broken)?))
     }
 
     /// The next stream, whose first frame is its [`Purpose`]. Open streams move only while this is awaited.
     pub async fn accept(&mut self) -> io::Result<Stream> {
-        let (request, mut respond) = self.0.accept().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(broken)?;
-        let send = respond.send_response(http::Response::new(()), false).map_err(broken)?;
-        Ok(Stream { send, receive: request.into_body(), unread: Bytes::new() })
+        loop {
+            let (request, mut respond) = self.0.accept().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(broken)?;
+            // The head may have given up on it already.
+            if let Ok(send) = respond.send_response(http::Response::new(()), false) {
+                return Ok(Stream { send, receive: request.into_body(), unread: Bytes::new() });
+            }
+        }
     }
 }
 
@@ -153,5 +158,28 @@ fn broken(error: h2::Error) -> io::Error {
         error.into_io().expect("just checked")
     } else {
         io::Error::new(io::ErrorKind::ConnectionReset, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn streams_that_the_head_gave_up_on_cost_no_other() {
+        let (head, agent) = tokio::io::duplex(1 << 20);
+        let (opener, driver) = Opener::handshake(head).await.unwrap();
+        tokio::spawn(driver);
+        let mut acceptor = Acceptor::handshake(agent).await.unwrap();
+        for _ in 0..30 {
+            assert!(tokio::time::timeout(Duration::from_millis(2), opener.open(&Purpose::Reboot)).await.is_err());
+        }
+        tokio::spawn(async move {
+            let mut open = Vec::new();
+            loop {
+                open.push(acceptor.accept().await.unwrap());
+            }
+        });
+        opener.open(&Purpose::Probe).await.unwrap();
     }
 }
