@@ -79,8 +79,10 @@ impl Service {
 
     /// The end of the caller's latest jobs of this name.
     async fn namesakes(&self, caller: &Caller, cluster: &Cluster, name: &str) -> Result<Vec<JobDependency>> {
-        let (owner, q) = (Some(caller.person.name.clone()), Some(name.to_owned()));
-        let filter = JobFilter { owner, q, active: Some(true), ..JobFilter::default() };
+        let (owner, whole) = (Some(caller.person.name.clone()), Some(name.to_owned()));
+        // `names` would split it at a comma.
+        let (q, names) = if name.contains(',') { (whole, None) } else { (None, whole) };
+        let filter = JobFilter { owner, q, names, active: Some(true), ..JobFilter::default() };
         let jobs = self.store.jobs(Some(&cluster.name), None, &filter, &Paging::first(500)).await?.items;
         let namesakes = jobs.into_iter().filter(|job| job.name == name && !job.facts.draft);
         Ok(namesakes.map(|job| JobDependency { job: job.id, until: Milestone::Ended }).collect())

@@ -17,6 +17,7 @@ use rustix::process::Signal;
 
 use super::{Job, batch, hpc_pack, joined, last_login, mpi, program};
 use crate::agent::os::account::{Account, DEFAULT_PATH};
+use crate::agent::os::check_enterable;
 use crate::agent::os::process::Child;
 use crate::agent::os::tree::MARK_VARIABLE;
 use crate::link::work::{Devices, Grant};
@@ -155,17 +156,24 @@ fn log_in(login: &Login, traces: bool) -> Option<(Variables, Option<Vec<u8>>)> {
     let shells = [Some(own), (own.file_name() != bash.file_name() || !own.exists()).then_some(bash)];
     let mut tries = shells.into_iter().flatten().flat_map(|shell| [(shell, true), (shell, false)]);
     tries.find_map(|(shell, is_interactive)| {
-        let trace = (traces && shell.ends_with("bash")).then(|| memfd_create("trace", MemfdFlags::CLOEXEC).ok());
-        let trace = trace.flatten().map(File::from);
+        let trace = (traces && shell.ends_with("bash")).then(trace_file).and_then(Result::ok);
         let mut variables = ask_shell(login, shell, is_interactive, trace.as_ref()).ok()??;
         variables.remove(OsStr::new(MARK_VARIABLE));
         Some((variables, trace.and_then(whole_trace)))
     })
 }
 
+/// It lies in memory, so it cannot grow.
+fn trace_file() -> io::Result<File> {
+    let file = File::from(memfd_create("trace", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    file.set_len(MAX_LOGIN_BYTES as u64)?;
+    rustix::fs::fcntl_add_seals(&file, rustix::fs::SealFlags::GROW)?;
+    Ok(file)
+}
+
 /// None if the login files turned it off or sent it elsewhere, so that it lacks the shell's last command.
 fn whole_trace(file: File) -> Option<Vec<u8>> {
-    let mut trace = vec![0; (file.metadata().ok()?.len() as usize).min(MAX_LOGIN_BYTES)];
+    let mut trace = vec![0; (rustix::fs::tell(&file).ok()? as usize).min(MAX_LOGIN_BYTES)];
     file.read_exact_at(&mut trace, 0).ok()?;
     let last = format!("+ exec /usr/bin/env -0 {END}");
     trace.split(|byte| *byte == b'\n').any(|line| line == last.as_bytes()).then_some(trace)
@@ -184,7 +192,7 @@ fn ask_shell(login: &Login, shell: &Path, is_interactive: bool, trace: Option<&F
     command.arg0(format!("-{name}")).args(is_interactive.then_some("-i")).args(trace.map(|_| "-x"));
     command.arg("-c").arg(format!("{exports} echo {BEGIN}; exec /usr/bin/env -0 {END}"));
     command.env_clear().envs(bare(account)).env("TERM", "dumb").env(MARK_VARIABLE, mark);
-    command.current_dir(if account.home.join(".").is_dir() { &account.home } else { Path::new("/") });
+    command.current_dir(if check_enterable(&account.home).is_ok() { &account.home } else { Path::new("/") });
     command.stdin(Stdio::null()).stdout(writer);
     command.stderr(trace.map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
     let child = Child::spawn(command)?;

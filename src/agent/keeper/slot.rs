@@ -15,8 +15,8 @@ use super::program::Program;
 use super::scratch::Scratch;
 use super::stopping::{Reins, Watch};
 use super::{Job, OUT_OF_MEMORY_VARIABLE, batch, hpc_pack, mpi};
-use crate::agent::os::cause;
 use crate::agent::os::process::{Child, Exit};
+use crate::agent::os::{cause, check_enterable};
 use crate::link::work::{Grant, Host, Record};
 use crate::model::attempt::Outcome;
 use crate::model::batch::STEPS_VARIABLE;
@@ -189,8 +189,7 @@ impl Slot<'_> {
         let _ = steps.as_ref().map(|file| std::fs::write(&file.0, ""));
         let run = self.spec.run(&charter.allocation.job_id.to_string(), self.task, subtask).on(node);
         let folder = account.resolve(&account.home, &run.work_dir);
-        // The dot makes this fail for a folder that cannot be entered, and for a file.
-        folder.join(".").metadata().map_err(|error| match error.kind() {
+        check_enterable(&folder).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("The working folder {} does not exist on {node}.", folder.display()),
             _ => format!("The working folder {} cannot be entered on {node}: {}.", folder.display(), cause(&error)),
         })?;

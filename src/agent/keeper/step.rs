@@ -19,7 +19,7 @@ use super::environment::{self, Variables};
 use super::stopping::Reins;
 use super::{Job, batch, mpi, program, small_thread, stopping};
 use crate::agent::os::process::{Child, Exit};
-use crate::agent::os::{cause, pty};
+use crate::agent::os::{cause, check_enterable, pty};
 use crate::link::frame;
 use crate::link::step::{self, CHUNK_BYTES, ToCaller, ToStep};
 use crate::link::work::Devices;
@@ -117,7 +117,8 @@ fn variables(job: &Job, step: &Step, own: &Environment, cores: u32, devices: &De
 fn start(job: &Job, step: &Step, mut variables: Variables, caller: &TcpStream) -> io::Result<(Child, File, Outputs)> {
     let account = &job.account;
     let wanted = account.resolve(&account.home, &step.work_dir);
-    let folder = [&wanted, &account.home].into_iter().find(|it| it.join(".").is_dir()).map_or(Path::new("/"), |it| it);
+    let folder =
+        [&wanted, &account.home].into_iter().find(|it| check_enterable(it).is_ok()).map_or(Path::new("/"), |it| it);
     if folder != wanted {
         let (node, folder) = (&job.charter.node, folder.display());
         let warning =

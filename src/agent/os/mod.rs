@@ -33,6 +33,14 @@ pub fn figure(text: &str, name: &str) -> Option<u64> {
     })
 }
 
+/// Fails for a folder that this process may not enter, and for a file.
+pub fn check_enterable(folder: &std::path::Path) -> io::Result<()> {
+    match folder.metadata()?.is_dir() {
+        true => Ok(rustix::fs::access(folder, rustix::fs::Access::EXEC_OK)?),
+        false => Err(rustix::io::Errno::NOTDIR.into()),
+    }
+}
+
 /// An error in the system's words, such as `permission denied`, to end a sentence with.
 pub fn cause(error: &io::Error) -> String {
     let text = error.to_string();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Charter;
 use crate::agent::os::account::{Account, DEFAULT_PATH};
-use crate::agent::os::{cause, pam, pty};
+use crate::agent::os::{cause, check_enterable, pam, pty};
 use crate::model::os_text;
 
 /// After this, a folder's file system counts as hung.
@@ -60,8 +60,7 @@ impl Login {
 }
 
 fn probe(folder: &Path) -> io::Result<()> {
-    // The dot makes this fail for a folder that cannot be entered, and for a file.
-    let (inside, (tell, told)) = (folder.join("."), std::sync::mpsc::channel());
-    std::thread::Builder::new().spawn(move || tell.send(inside.metadata().map(drop)))?;
+    let (folder, (tell, told)) = (folder.to_owned(), std::sync::mpsc::channel());
+    std::thread::Builder::new().spawn(move || tell.send(check_enterable(&folder)))?;
     told.recv_timeout(FOLDER_PATIENCE).unwrap_or_else(|_| Err(io::Error::other("its file system does not answer")))
 }

@@ -14,9 +14,9 @@ use tokio_util::io::InspectReader;
 use super::{Worker, refuse};
 use crate::agent::keeper::environment::{Base, bare, decoded, encoded};
 use crate::agent::os::account::DEFAULT_PATH;
-use crate::agent::os::cause;
 use crate::agent::os::process::is_own_link;
 use crate::agent::os::tree::MARK_VARIABLE;
+use crate::agent::os::{cause, check_enterable};
 use crate::link::frame;
 use crate::link::worker::{Fault, FaultKind, Ran, Run};
 use crate::model::os_text;
@@ -56,7 +56,7 @@ fn start(Worker { account, node, .. }: &Worker, run: &Run) -> Result<Child, Faul
     let found = places.find(|file| file.is_file() && !is_own_link(file));
     let found = found.ok_or_else(|| Fault::other(format!("{node} has no program {program} in {}.", path.display())))?;
     let folder = account.resolve(&account.home, folder);
-    if let Err(error) = folder.join(".").metadata() {
+    if let Err(error) = check_enterable(&folder) {
         let message = format!("The folder {} cannot be entered on {node}: {}.", folder.display(), cause(&error));
         return Err(Fault { kind: FaultKind::NotFound, message });
     }

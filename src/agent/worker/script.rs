@@ -16,8 +16,8 @@ use super::{Worker, refuse};
 use crate::agent::keeper::environment::{Base, bare, decoded};
 use crate::agent::keeper::program::Program;
 use crate::agent::os::account::DEFAULT_PATH;
-use crate::agent::os::cause;
 use crate::agent::os::tree::MARK_VARIABLE;
+use crate::agent::os::{cause, check_enterable};
 use crate::link::frame;
 use crate::link::script::{Script, ScriptEnd, ScriptEvent, TAIL_BYTES};
 use crate::link::worker::Fault;
@@ -91,7 +91,7 @@ fn start(Worker { account, node, .. }: &Worker, script: &Script) -> Result<(Chil
     }
     variables.extend(decoded(&script.env).chain([("NODEHOUSE_NODE".into(), node.into())]));
     let folder = account.resolve(&account.home, &script.folder);
-    let folder = match folder.join(".").metadata() {
+    let folder = match check_enterable(&folder) {
         Ok(_) => folder,
         Err(_) if script.folder.is_empty() => "/".into(),
         Err(error) => {

@@ -273,12 +273,9 @@ impl Lines {
     /// What can be written now. With no bytes, all that is left.
     fn add(&mut self, bytes: &[u8]) -> (usize, Vec<u8>) {
         self.held.extend(bytes);
-        let is_due = bytes.is_empty() || self.is_unbuffered || self.held.len() > MAX_LINE_BYTES;
-        let end = if is_due {
-            self.held.len()
-        } else {
-            self.held.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1)
-        };
+        let whole = self.held.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let is_due = bytes.is_empty() || self.is_unbuffered || self.held.len() - whole > MAX_LINE_BYTES;
+        let end = if is_due { self.held.len() } else { whole };
         let mut ready = Vec::from_iter(self.held.drain(..end));
         if !self.label.is_empty() {
             let labelled =
@@ -309,4 +306,17 @@ async fn follow(
         drop(written.send(stream.add(&[])).await);
     }
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_line_after_a_long_one_stays_whole() {
+        let mut lines = Lines { sink: 0, label: String::new(), is_unbuffered: false, held: Vec::new() };
+        let long = "x".repeat(MAX_LINE_BYTES - 1) + "\n";
+        assert_eq!(lines.add(format!("{long}who").as_bytes()).1, long.as_bytes());
+        assert_eq!(lines.add(b"le\n").1, b"whole\n");
+    }
 }
