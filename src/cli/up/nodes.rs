@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::process::Child;
 
 use super::Folder;
@@ -16,6 +17,8 @@ use crate::service::nodes::NewInvitation;
 use crate::service::{Caller, Service};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// With many more, joins outlast their patience on a small machine.
+const STARTING_AT_ONCE: usize = 8;
 
 pub struct Nodes<'a> {
     pub service: &'a Service,
@@ -42,7 +45,8 @@ impl Nodes<'_> {
     /// Ends when all of them have connected.
     pub async fn start(&self, count: u32) -> Result<Vec<Running>> {
         let token = if count > 0 { Some(self.invite().await?) } else { None };
-        try_join_all((1..=count).map(|number| self.start_one(self.name(number), token.as_deref()))).await
+        let starts = (1..=count).map(|number| self.start_one(self.name(number), token.as_deref()));
+        stream::iter(starts).buffered(STARTING_AT_ONCE).try_collect().await
     }
 
     /// Starts again any agent that dies.
