@@ -133,6 +133,11 @@ impl Service {
         };
         let (ran, stream) = self.ask_worker::<Ran>(&node, account, &Request::Run(run)).await?;
         let (ran, mut output) = (ran?, Vec::new());
+        if ran.is_cut {
+            return Err(
+                Mistake::new("ruby", None, format!("It rendered more than {} MiB.", MAX_ANSWER_BYTES >> 20)).into()
+            );
+        }
         _ = tokio::time::timeout(PATIENCE, stream.take(ran.length.min(MAX_ANSWER_BYTES)).read_to_end(&mut output))
             .await;
         Ok(ondemand::answer(&output, &ran.errors)?)

@@ -134,7 +134,9 @@ fn at_login(text: &str) -> Script {
 
 /// From the terse list of Lmod or Environment Modules, which also has folders, marks and messages.
 fn module_names(listing: &str) -> Vec<String> {
-    let names = listing.lines().filter_map(|line| line.split(['(', '<']).next()).map(str::trim);
+    // Of one that is too long, the lines beside the gap are not whole.
+    let start = listing.split_once(" left out]\n").and_then(|(start, _)| start.rsplitn(3, '\n').last());
+    let names = start.unwrap_or(listing).lines().filter_map(|line| line.split(['(', '<']).next()).map(str::trim);
     let names = names.filter(|name| !name.is_empty() && !name.ends_with([':', '/']) && !name.contains(' '));
     names.map(String::from).collect::<BTreeSet<_>>().into_iter().take(MAX_MODULES).collect()
 }
@@ -145,5 +147,6 @@ mod tests {
     fn only_the_names_are_taken_from_a_list_of_modules() {
         let listing = "/opt/modules:\ngcc/\ngcc/12(default)\ngcc/9 <L>\n\nNo module(s) found!\nmpi(@mpi/4)\ngcc/12\n";
         assert_eq!(super::module_names(listing), ["gcc/12", "gcc/9", "mpi"]);
+        assert_eq!(super::module_names("gcc/9\ngcc/1\n[2 MB left out]\npi/4\n"), ["gcc/9"]);
     }
 }

@@ -11,7 +11,7 @@ for program in apptainer singularity "${wanted[@]}"; do
     type -P "$program" >/dev/null && say program "$program"
 done
 
-candidates() {
+listed() {
     local root
     cat ~/.conda/environments.txt
     for root in ~/{.conda,miniconda3,anaconda3,miniforge3,mambaforge,micromamba} "${CONDA_EXE%/*/*}" "${MAMBA_ROOT_PREFIX:-}"; do
@@ -20,14 +20,21 @@ candidates() {
     for root in ~/.local/share/virtualenvs ~/.pyenv/versions "${WORKON_HOME:-}" "${CONDA_ENVS_PATH:-}"; do
         [[ $root ]] && printf '%s\n' "$root"/*
     done
-    # Breadth first, so that a large home loses only what lies deepest.
+}
+
+# Breadth first, so that a large home loses only what lies deepest. Unbuffered, since it may be killed.
+searched() {
     for depth in 2 3; do
-        timeout 2 find -H ~ "${folders[@]}" -maxdepth $depth -name .cache -prune -o \
+        timeout 2 stdbuf -oL find -H ~ "${folders[@]}" -maxdepth $depth -name .cache -prune -o \
             \( -name pyvenv.cfg -o -name conda-meta \) -printf '%h\n' -o -name '*.sif' -print
     done
 }
 
-candidates 2>/dev/null | sort -u | while IFS= read -r path; do
+# What is only listed comes last, since it may be on a file system that hangs.
+declare -A seen
+{ searched | sort -u; listed | sort -u; } 2>/dev/null | while IFS= read -r path; do
+    [[ ! $path || ${seen[$path]} ]] && continue
+    seen[$path]=yes
     if [[ -d $path/conda-meta ]]; then
         say conda "$path"
     elif [[ -f $path/pyvenv.cfg && -r $path/bin/activate ]]; then

@@ -17,7 +17,8 @@ use crate::service::{Action, Caller, Error, Result, Service};
 
 const MAX_TEMPLATES: usize = 100;
 const OWN_FOLDER: &str = "~/ondemand/data/sys/myjobs/templates";
-const COPY_TIME_LIMIT: Duration = Duration::from_secs(50);
+/// Twice that of the copying, which leaves time to clear up.
+const COPY_TIME_LIMIT: Duration = Duration::from_secs(100);
 /// Prints the new folder. What is copied may have been read-only.
 const COPY: &str = r#"[[ -d $FROM ]] || { echo "$FROM is not there"; exit 1; }
 mkdir -p ~/jobs && cd ~/jobs || exit
@@ -25,8 +26,8 @@ number=1
 while [[ -e ${FROM##*/}-$number ]]; do ((number += 1)); done
 to=$PWD/${FROM##*/}-$number
 mkdir "$to" || exit
-if cp -RH "$FROM/." "$to"; then chmod -R u+w "$to" && rm -f "$to/manifest.yml" && printf %s "$to"
-else chmod -R u+w "$to"; rm -rf "$to"; exit 1; fi"#;
+if timeout --foreground 50 cp -RH "$FROM/." "$to"; then chmod -R u+w "$to" && rm -f "$to/manifest.yml" && printf %s "$to"
+else (($? == 124)) && echo 'it ran out of time'; chmod -R u+w "$to"; rm -rf "$to"; exit 1; fi"#;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Templates {
@@ -156,7 +157,7 @@ impl Service {
         let folders = Vec::from_iter(folders.map(|folder| format!("{}/*/", bash::path(folder)))).join(" ");
         let list = format!(
             "for it in {folders}; do [[ -r ${{it}}{MANIFEST_FILE} ]] && printf '%s %s %s\\n' \"$(printf %s \"${{it%/}}\" | encode)\" \
-             \"$(head -c 16384 \"${{it}}{MANIFEST_FILE}\" | encode)\" \"$(ls \"$it\" | grep -E '[.](pbs|sh)$' | encode)\"; done"
+             \"$(head -c 16384 \"${{it}}{MANIFEST_FILE}\" | encode)\" \"$(ls \"$it\" | grep -E '[.](pbs|sh)$' | encode)\"; done | head -n {MAX_TEMPLATES}"
         );
         let mut wanted = Vec::new();
         for line in self.encoded_lines(caller, &list).await?.iter().take(MAX_TEMPLATES) {
@@ -183,14 +184,17 @@ impl Service {
     async fn encoded_lines(&self, caller: &Caller, commands: &str) -> Result<Vec<Vec<String>>> {
         let script =
             Script::new(format!("exec 2>/dev/null; encode() {{ base64 -w 0; }}\n{commands}"), Duration::from_secs(20));
-        let (node, script) =
-            (self.surveyed_node(&self.clusters[0].name).await?, Script { max_output_bytes: 4 << 20, ..script });
+        // Base64 adds a third.
+        let script = Script { max_output_bytes: MAX_TEMPLATES * MAX_TEMPLATE_BYTES * 3 / 2, ..script };
+        let node = self.surveyed_node(&self.clusters[0].name).await?;
         let output = self.run_script(&node, account_of(caller)?, &script).await?.output;
         let decode = |word: &str| {
             let bytes = BASE64_STANDARD.decode(word).unwrap_or_default();
             os_text::encode(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&bytes))
         };
-        Ok(output.lines().map(|line| line.split(' ').map(decode).collect()).collect())
+        // One that time has cut short has no end.
+        let lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        Ok(lines.map(|line| line.split(' ').map(decode).collect()).collect())
     }
 }
 
