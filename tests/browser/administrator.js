@@ -47,7 +47,7 @@ await browse(async (page, open) => {
   await press(page, 'Save');
   await see(page.locator('#details'), 'fast, gpu');
   await press(page, 'Take offline…');
-  await page.getByLabel('Reason').fill('New disk');
+  await page.getByRole('textbox', { name: 'Reason' }).fill('New disk');
   await press(page, 'Take offline');
   await see(state, 'Offline');
   await see(page, 'Reason: New disk');

@@ -90,7 +90,7 @@ await browse(async (page, open) => {
   await press(admin, 'Nodes');
   await press(admin, 'cn2');
   await press(admin, 'Take offline…');
-  await admin.getByLabel('Reason').fill('A fan is loud');
+  await admin.getByRole('textbox', { name: 'Reason' }).fill('A fan is loud');
   await press(admin, 'Take offline');
   await see(admin.locator('#state'), 'Draining');
   await check(admin, 'slurm-node');
