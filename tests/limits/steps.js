@@ -7,7 +7,7 @@ import { api, get, must, refused, run, until } from './client.js';
 import { portal } from './portal.js';
 import { addAgent } from './real-agent.js';
 import { frame, onFrames, simulate } from './simulated-agent.js';
-import { KiB, MiB, alone, count, edge, list, same, stillWaits, takes, text } from './trials.js';
+import { KiB, MiB, alone, count, edge, eventually, list, same, stillWaits, takes, text } from './trials.js';
 
 // The link makes it the built-in cluster's `srun`, whatever else the machine has.
 const WITH_SRUN = () => ({ prepare: `ln -s ${portal.binary} srun` });
@@ -85,7 +85,8 @@ export default {
     "A step's processes on one node; a line of theirs that `srun` keeps whole": {
       processes: alone(WITH_SRUN, async () => {
         const srun = async (n) => {
-          await run({ script: `#!/bin/bash\n#SBATCH -o shown\n./srun -O -n ${n} sh -c 'echo $SLURM_PROCID; sleep 5'` });
+          const { id } = await must('POST …/jobs', { script: `#!/bin/bash\n#SBATCH -o shown\n./srun -O -n ${n} sh -c 'echo $SLURM_PROCID; sleep 5'` });
+          await eventually(async () => (await get(`…/jobs/${id}`)).ended_at, 240);
           return fs.readFileSync(`${portal.home}/shown`, 'utf8');
         };
         assert.deepEqual((await srun(1024)).trim().split('\n').map(Number).sort((a, b) => a - b), list(1024, (n) => n - 1));
