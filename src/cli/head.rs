@@ -72,9 +72,25 @@ pub fn run(head: impl Future<Output = Result<()>>) -> Result<()> {
     agent::raise_open_file_limit();
     let threads = std::thread::available_parallelism()?.get().min(MAX_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    #[cfg(target_env = "gnu")]
+    std::thread::spawn(give_back_free_memory);
     let outcome = runtime.block_on(head);
     runtime.shutdown_background();
     outcome
+}
+
+/// By itself glibc gives back only the top of a heap, so the head would stay as large as its busiest moment made it.
+#[cfg(target_env = "gnu")]
+fn give_back_free_memory() {
+    let mut took = Duration::ZERO;
+    loop {
+        // Others cannot allocate meanwhile, so it gets a thousandth of the time at most.
+        std::thread::sleep((took * 1000).max(Duration::from_secs(10)));
+        let began = Instant::now();
+        // SAFETY: it takes no pointer, and locks each heap.
+        unsafe { libc::malloc_trim(0) };
+        took = began.elapsed();
+    }
 }
 
 pub async fn serve(options: ServeOptions) -> Result<()> {
