@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -64,7 +65,7 @@ pub async fn serve(
             .await
             .map_err(|error| format!("Nothing of yours listens on port {port}: {}.", cause(&error))),
     };
-    let mut far = match reached {
+    let far = match reached {
         Ok(far) => far,
         Err(message) => return refuse(&mut near, Fault { kind: FaultKind::Unavailable, message }).await,
     };
@@ -72,7 +73,24 @@ pub async fn serve(
     if relay.is_none() {
         frame::write(&mut near, &Ok::<u64, Fault>(0)).await?;
     }
-    tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, BUFFER_BYTES, BUFFER_BYTES).await.map(drop)
+    let ((from_near, to_near), (from_far, to_far)) = (tokio::io::split(near), tokio::io::split(far));
+    let (mut inward, mut outward) = (pin!(pour(from_near, to_far)), pin!(pour(from_far, to_near)));
+    tokio::select! {
+        // The visitor has gone, and an app that never closes must not keep their place.
+        poured = &mut inward => {
+            poured?;
+            patiently(outward).await
+        }
+        poured = &mut outward => {
+            poured?;
+            inward.await
+        }
+    }
+}
+
+async fn pour(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await?;
+    to.shutdown().await
 }
 
 async fn patiently<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -50,7 +50,7 @@ pub async fn launch(arrival: &Arrival, visitor: &Visitor, route: &Route) -> Resu
 pub async fn socket(visitor: Visitor, route: Arc<Route>, request: Request) -> Result<Response> {
     let (mut parts, _) = request.into_parts();
     let upgrade = match WebSocketUpgrade::from_request_parts(&mut parts, &()).await {
-        Ok(upgrade) => upgrade.max_message_size(MAX_MESSAGE_BYTES),
+        Ok(upgrade) => upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES),
         Err(refusal) => return Ok(Problem::new(refusal.status(), format!("{}.", refusal.body_text())).into_response()),
     };
     let (screen, connection) = (route.connect().await?, parts.extensions.remove::<Connection>());

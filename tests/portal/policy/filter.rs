@@ -26,6 +26,8 @@ async fn the_sites_filter_accepts_changes_or_refuses_and_a_broken_one_lets_nothi
     let submit = async |name| user.post(&cluster("/jobs"), named(name)).await;
 
     assert_eq!(submit("plain").await.ok()["warnings"], json!([]));
+    assert_contains(&user.get("/jobs/new").await.expect(200), "submission filter may change or refuse it");
+    assert_contains(&portal.admin.get("/policy").await.expect(200), "A submission filter also sees each job");
     assert_eq!(refusal(submit("refuse").await).1, "The site's submission filter refused the job. Not on a Sunday.");
     let changed = submit("change").await.ok();
     assert_eq!(changed["name"], "changed");
