@@ -8,7 +8,7 @@ import http from 'node:http';
 import net from 'node:net';
 import os from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { api, bearer, get, must, refused, send, taken } from './client.js';
+import { all, api, bearer, get, must, page, refused, send, taken } from './client.js';
 import { eventually, freePort, lab, listen, silentServer, taking, whileFrozen } from './outages.js';
 import { portal } from './portal.js';
 import { alone, list, names, same } from './trials.js';
@@ -140,6 +140,12 @@ export default {
         for (const answer of await callsAs('root', socket, 50)) refused(answer, 429, /256 commands/);
         open[0].socket.destroy();
         await eventually('there is room again', () => isServed(socket));
+      }),
+    },
+    'Nodes of `nodehouse up`': {
+      'the most all come online': alone({ flags: ['--nodes=256', '--cores=1'], capMb: 1536 }, async () => {
+        same((await all('…/nodes')).filter((it) => it.state === 'online').length, 256);
+        await page('/nodes');
       }),
     },
     "The command line's wait for a connection, and for each part of an answer": {
