@@ -10,6 +10,8 @@ import { MiB, alone, count, edge, fill, list, names, same } from './trials.js';
 
 const NO_NODES = { flags: ['--nodes=0'] };
 const BRISK = "agents.unreachable_after = '6s'\n";
+// No mail is sent.
+const MAIL = { config: "web.public_url = 'http://localhost'\n[mail]\nhost = '127.0.0.1'\nfrom = 'hpc@example.invalid'" };
 const ownCheck = (name, script) => must('POST /diagnostics/scripts', { name, script, account: 'user1', remedy: 'Mend it.' });
 
 /** Runs a check. Gives what it found, by node, and how long that took. */
@@ -99,7 +101,7 @@ export default {
       }),
     },
     'Mail addresses for alerts; shared folders': {
-      addresses: alone({}, edge(20, 422, /20 mail/, (n) => api('PATCH /settings', { alert_mail: list(n, (i) => `user${i}@example.invalid`) }), { check: () => page('/alerts') })),
+      addresses: alone(MAIL, edge(20, 422, /20 mail/, (n) => api('PATCH /settings', { alert_mail: list(n, (i) => `user${i}@example.invalid`) }), { check: () => page('/alerts') })),
     },
     'Nodes that the head drains by itself': {
       '200 simulated agents that all say that they are unfit': alone(NO_NODES, async () => {
@@ -114,7 +116,7 @@ export default {
         assert.match(await page(`/alerts/${await incidentOf('fitness')}`), /the cap of 50 nodes is reached/);
       }),
       'at least one of three that fail their health check': alone({ flags: ['--nodes=3'] }, async () => {
-        await must('PUT /node-templates/sick', { account: 'user1', health_check_script: '! test -e ~/sick' });
+        await must('PUT /node-templates/sick', { account: 'user1', health_check: '! test -e ~/sick' });
         for (const node of names(3, 'node')) await must(`POST …/nodes/${node}/provision`, { template: 'sick' });
         await until('…/nodes', ({ items }) => items.every((it) => it.state === 'online' && it.template === 'sick' && !it.operation));
         portal.bash('touch sick');
@@ -123,10 +125,10 @@ export default {
       }),
     },
     "Nodes that an incident's page lists; jobs requeued at once": {
-      ...Object.fromEntries([1000, 1001, 10_000].map((nodes) => [`${nodes.toLocaleString('en')} nodes, written into the store`, alone({}, async () => {
+      ...Object.fromEntries([1000, 1001, 10_000].map((nodes) => [`${nodes.toLocaleString('en')} nodes, written into the store`, alone({ config: "agents.unreachable_after = '15s'" }, async () => {
         await portal.restart(() => copyNode(nodes));
         const id = await incidentOf('');
-        const incident = await until(`/incidents/${id}`, (it) => it.nodes === `n[1-${nodes}]`);
+        const incident = await until(`/incidents/${id}`, (it) => it.nodes === `n[00001-${String(nodes).padStart(5, 0)}]`);
         same(incident.members.length, 1000);
         const [shown] = await pages(`/alerts/${id}`, '/alerts', '/');
         assert.deepEqual([count(shown, '<tr id="node-'), shown.includes(incident.nodes)], [1000, true]);

@@ -5,8 +5,8 @@ import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { all, get, pages } from './client.js';
 import { portal } from './portal.js';
-import { copyNode, eventually, figure, nodeWhen, since, startAgent, within } from './records.js';
-import { KiB, MiB, alone, cut, list, names, same, text } from './trials.js';
+import { agentsLog, copyNode, eventually, figure, nodeWhen, since, startAgent, within } from './records.js';
+import { KiB, MiB, alone, count, cut, list, names, same, text } from './trials.js';
 
 const NO_NODES = { flags: ['--nodes=0'] };
 const UNBRIDLED = 'log_lines_per_minute = 1000000';
@@ -70,7 +70,8 @@ export default {
       'the agent, which warns of 200 missing files': alone(NO_NODES, async () => {
         await startAgent('n1', `log_files = ${JSON.stringify(names(200, 'missing'))}\nlog_lines_per_minute = 10`);
         await nodeWhen('n1');
-        const said = Number(portal.bash('grep -cE "INFO|WARN" n1.log'));
+        await eventually('all that it says', () => /connected to/.test(agentsLog('n1')) && count(agentsLog('n1'), 'cannot follow') === 200);
+        const said = agentsLog('n1').match(/INFO|WARN/g).length;
         await throttled(said, 'The agent', "source = 'agent' AND message NOT LIKE 'The agent%'");
       }),
     },

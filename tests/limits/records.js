@@ -37,7 +37,7 @@ export function copyJob(id, times, changes) {
 }
 
 /** Only while the head is away. Their agents never come. */
-export const copyNode = (times) => copy("nodes WHERE name = 'node1'", times, { key: 'NULL', name: "'n' || value", sort_name: "printf('n%09d', value)", fingerprint: "'n' || value" });
+export const copyNode = (times) => copy("nodes WHERE name = 'node1'", times, { key: 'NULL', name: "printf('n%05d', value)", sort_name: "printf('n%09d', value)", fingerprint: "'n' || value" });
 
 /**
  * Starts a real agent of user1's with these settings, inside the cgroup. `before` is a script of root's in the agent's own mount
