@@ -235,4 +235,8 @@ async fn jobs_share_a_login_only_while_it_would_give_them_the_same() {
     portal.sandbox.write("home/.bash_profile", "export MINE=$(mktemp -p ~)");
     let seen = std::collections::BTreeSet::from([see().await, see().await, see().await, see().await]);
     assert_eq!(seen.len(), 4);
+    portal.sandbox.write("home/.bash_profile", "echo hello >>/dev/stderr && export MINE=4");
+    for _ in 0..4 {
+        assert_eq!(see().await, "4");
+    }
 }

@@ -156,12 +156,8 @@ fn log_in(login: &Login, traces: bool) -> Option<(Variables, Option<Vec<u8>>)> {
     let shells = [Some(own), (own.file_name() != bash.file_name() || !own.exists()).then_some(bash)];
     let mut tries = shells.into_iter().flatten().flat_map(|shell| [(shell, true), (shell, false)]);
     tries.find_map(|(shell, is_interactive)| {
-        let mut trace = (traces && shell.ends_with("bash")).then(trace_file).and_then(Result::ok);
-        let mut variables = ask_shell(login, shell, is_interactive, trace.as_ref()).ok()?;
-        if trace.take_if(|trace| has_refused_writes(trace)).is_some() {
-            variables = ask_shell(login, shell, is_interactive, None).ok()?;
-        }
-        let mut variables = variables?;
+        let trace = (traces && shell.ends_with("bash")).then(trace_file).and_then(Result::ok);
+        let mut variables = ask_shell(login, shell, is_interactive, trace.as_ref()).ok()??;
         variables.remove(OsStr::new(MARK_VARIABLE));
         Some((variables, trace.and_then(whole_trace)))
     })
@@ -173,11 +169,6 @@ fn trace_file() -> io::Result<File> {
     file.set_len(MAX_LOGIN_BYTES as u64)?;
     rustix::fs::fcntl_add_seals(&file, rustix::fs::SealFlags::GROW)?;
     Ok(file)
-}
-
-/// It is full, or `>/dev/stderr` has emptied it. Login files may then have failed.
-fn has_refused_writes(trace: &File) -> bool {
-    rustix::fs::tell(trace).ok() >= trace.metadata().ok().map(|it| it.len())
 }
 
 /// None if the login files turned it off or sent it elsewhere, so that it lacks the shell's last command.

@@ -76,7 +76,9 @@ pub fn reuse_or(
         }
         last => last.filter(|last| !matches!(last.trust, Trust::Unsteady)).map(|last| last.variables),
     };
-    let (variables, trace) = log_in(first.is_some())?;
+    // A trace has little room for a login's errors, which may itself have made the difference.
+    let repeated = first.as_ref().and_then(|first| log_in(true).filter(|(variables, _)| encoded(variables) == *first));
+    let (variables, trace) = repeated.or_else(|| log_in(false))?;
     let mut entry = Entry { at_ms, setting, variables: encoded(&variables), trust: Trust::SeenOnce };
     if let Some(first) = first {
         let named = trace.map(|trace| named_in(&trace)).filter(|named| named.len() <= MAX_WATCHED);
