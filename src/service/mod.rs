@@ -132,7 +132,10 @@ pub enum Error {
     /// Something that the head depends on does not answer.
     #[error("{0}")]
     Unavailable(String),
-    #[error("Something went wrong on the head. Its log has the details.")]
+    #[error("{}", match crate::store::is_outage(.0) {
+        true => "The database does not answer. Try again soon.",
+        false => "Something went wrong on the head. Its log has the details.",
+    })]
     Internal(#[source] anyhow::Error),
 }
 
@@ -140,10 +143,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
-        if crate::store::is_outage(&error) {
-            tracing::error!("the database does not answer: {error:#}");
-            return Self::Unavailable("The database does not answer. Try again soon.".into());
-        }
         error.downcast().map_or_else(Self::Internal, Self::Invalid)
     }
 }

@@ -50,6 +50,7 @@ pub fn status_of(error: &Error) -> StatusCode {
         Error::Full(_) => StatusCode::INSUFFICIENT_STORAGE,
         Error::TooMany { .. } => StatusCode::TOO_MANY_REQUESTS,
         Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Error::Internal(cause) if crate::store::is_outage(cause) => StatusCode::SERVICE_UNAVAILABLE,
         Error::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
