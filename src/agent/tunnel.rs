@@ -45,7 +45,7 @@ struct WorkerProof {
 trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-/// Answers a request, and then passes bytes until both sides have ended.
+/// Answers a request, and then passes bytes until both sides have ended, or the near one did a while ago.
 pub async fn serve(
     Connect { errand, relay }: Connect,
     mut near: impl AsyncRead + AsyncWrite + Unpin,

@@ -85,7 +85,7 @@ fn give_back_free_memory() {
     let mut took = Duration::ZERO;
     loop {
         // Others cannot allocate meanwhile, so it gets a thousandth of the time at most.
-        std::thread::sleep((took * 1000).max(Duration::from_secs(10)));
+        std::thread::sleep((took * 1000).clamp(Duration::from_secs(10), Duration::from_secs(600)));
         let began = Instant::now();
         // SAFETY: it takes no pointer, and locks each heap.
         unsafe { libc::malloc_trim(0) };

@@ -9,6 +9,14 @@ const view = new OutputView(pane);
 view.update();
 document.addEventListener('refreshed', () => view.update());
 
+// The task that is shown may lie beyond the graph's edge.
+const box = document.querySelector('.graph [aria-current]');
+const graph = box?.closest('.graph');
+if (box && graph) {
+  const [it, all] = [box, graph].map((part) => part.getBoundingClientRect());
+  graph.scrollBy(it.x + it.width / 2 - all.x - all.width / 2, it.y + it.height / 2 - all.y - all.height / 2);
+}
+
 /**
  * @param {'subtask' | 'value'} by
  * @param {string} [which]

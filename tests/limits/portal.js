@@ -53,7 +53,7 @@ export const portal = {
     portal.bash(`cat >head.toml; ${prepare}`, config);
     fs.writeFileSync(log, '');
     fs.mkdirSync(group);
-    for (const [name, value] of Object.entries(caps(capMb << 20))) fs.writeFileSync(`${group}/memory.${name}`, String(value));
+    for (const [name, value] of Object.entries(caps(capMb * 2 ** 20))) fs.writeFileSync(`${group}/memory.${name}`, String(value));
     const user = asRoot ? '' : `setpriv --reuid ${uid} --regid ${gid} --init-groups`;
     launch = async (address) => {
       const up = [binary, 'up', '--data=data', '--config=head.toml', `--listen=${address}`, ...flags];

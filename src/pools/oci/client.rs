@@ -97,7 +97,7 @@ impl Client {
             let Value::Array(more) = answer.body else { break };
             items.extend(more);
             if items.len() > MAX_LISTED {
-                break;
+                return Err(anyhow::anyhow!("{path} lists more than {MAX_LISTED} items").into());
             }
             let Some(next) = next else { return Ok(items) };
             let next: String = form_urlencoded::byte_serialize(next.as_bytes()).collect();

@@ -91,7 +91,7 @@ impl Graph {
             let ((x, y), class) = (places[place], state.map_or("", |it| it.look().0));
             Step {
                 task: tasks[0],
-                label: fitted(&name(tasks), 17),
+                label: fitted(&name(tasks), 15),
                 note: fitted(&note, 21),
                 title: title.join(", "),
                 class,

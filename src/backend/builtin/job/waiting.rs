@@ -125,7 +125,7 @@ impl ActiveJob {
             return String::new();
         }
         let has_work = !self.tasks.iter().all(|task| task.is_over());
-        let paused = pause.map(|why| format!("An administrator has paused the start of jobs: {why}"));
+        let paused = pause.map(|why| format!("The start of jobs is paused: {why}"));
         let waits = self.waits.as_ref().map(|reason| match &self.tidings {
             Some((Stage::Denied, tidings)) if !reason.is_lack_of_nodes() => format!("{reason} {tidings}"),
             Some((_, tidings)) => tidings.clone(),
