@@ -1,17 +1,19 @@
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
 import http from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, get, must, page, pages, submit, until } from './client.js';
-import { portal } from './portal.js';
-import { copyNode, eventually, nodeWhen, since, startAgent, within } from './records.js';
-import { frame, simulate } from './simulated-agent.js';
-import { MiB, alone, count, edge, fill, list, names, same } from './trials.js';
+import { all, api, get, must, page, pages, submit, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { nodeWhen, startAgent } from './harness/real-agent.js';
+import { listen, silentServer } from './harness/servers.js';
+import { frame, simulate } from './harness/simulated-agent.js';
+import { copyNode } from './harness/store.js';
+import { MiB, NO_NODES, alone, count, edge, fill, list, names, same, within } from './harness/trials.js';
+import { eventually, since } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 const BRISK = "agents.unreachable_after = '6s'\n";
-// No mail is sent.
-const MAIL = { config: "web.public_url = 'http://localhost'\n[mail]\nhost = '127.0.0.1'\nfrom = 'hpc@example.invalid'" };
+const withMail = async () => ({
+  config: `web.public_url = 'http://localhost'\n[mail]\nhost = '127.0.0.1'\nport = ${await listen(silentServer())}\nfrom = 'hpc@example.invalid'`,
+});
 const ownCheck = (name, script) => must('POST /diagnostics/scripts', { name, script, account: 'user1', remedy: 'Mend it.' });
 
 /** Runs a check. Gives what it found, by node, and how long that took. */
@@ -40,9 +42,7 @@ const withHooks = (number, answer) => async () => {
     hooks.mostOpen = Math.max(hooks.mostOpen, ++hooks.open);
     answer(response.on('close', () => (hooks.open -= 1)), request.resume().url);
   });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  portal.atStop(() => (server.close(), server.closeAllConnections()));
-  hooks.host = `127.0.0.1:${server.address().port}`;
+  hooks.host = `127.0.0.1:${await listen(server)}`;
   return { config: `${BRISK}alerts.webhooks = ${JSON.stringify(list(number, (n) => `http://${hooks.host}/${n}`))}` };
 };
 const after = (seconds) => (response) => setTimeout(() => response.end(), seconds * 1000);
@@ -101,7 +101,7 @@ export default {
       }),
     },
     'Mail addresses for alerts; shared folders': {
-      addresses: alone(MAIL, edge(20, 422, /20 mail/, (n) => api('PATCH /settings', { alert_mail: list(n, (i) => `user${i}@example.invalid`) }), { check: () => page('/alerts') })),
+      addresses: alone(withMail, edge(20, 422, /20 mail/, (n) => api('PATCH /settings', { alert_mail: list(n, (i) => `user${i}@example.invalid`) }), { check: () => page('/alerts') })),
     },
     'Nodes that the head drains by itself': {
       '200 simulated agents that all say that they are unfit': alone(NO_NODES, async () => {

@@ -3,10 +3,11 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { api, get, must, page, pages, refused, send, taken } from './client.js';
-import { freePort, lab, listen, silentServer, taking, whileFrozen } from './outages.js';
-import { portal } from './portal.js';
-import { alone, edge, fill, list, names, same, text } from './trials.js';
+import { api, get, must, page, pages, refused, send, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { freePort, lab, listen, silentServer, whileFrozen } from './harness/servers.js';
+import { alone, edge, fill, list, names, same, text } from './harness/trials.js';
+import { takes } from './harness/waiting.js';
 
 const PASSWORD = 'Lab-User-Pass-1';
 let server;
@@ -74,10 +75,10 @@ export default {
         await startOpenLdap();
         return setup('timeout = "5s"', [`ldaps://127.0.0.1:${await listen(silentServer())}`, server.TLS_URL]);
       }, async () => {
-        taken(await taking(5, () => signIn('user1')));
+        taken(await takes(5, () => signIn('user1')));
         assert.match(portal.log(), /did not answer within 5s.*going on with/);
         await whileFrozen(Number(fs.readFileSync(`${server.folder}/slapd.pid`)), async () => {
-          for (const answer of await taking(10, () => Promise.all([signIn('user1'), ...list(50, () => api('GET /groups'))]))) refused(answer, 503, /not answering/);
+          for (const answer of await takes(10, () => Promise.all([signIn('user1'), ...list(50, () => api('GET /groups'))]))) refused(answer, 503, /not answering/);
         });
         taken(await signIn('user1'));
       }),

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { all, api, get, must, page, pages, send, until } from './client.js';
-import { portal } from './portal.js';
-import { MiB, alone, cut, edge, fill, list, names, room, same, text } from './trials.js';
+import { all, api, get, must, page, pages, send, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { MiB, alone, cut, edge, fill, list, names, room, same, text } from './harness/trials.js';
 
 const start = (work) => api('POST /files/operations', work);
 const operate = async (work) => until(`/files/operations/${(await must('POST /files/operations', work)).id}`, (it) => it.state !== 'running');

@@ -1,5 +1,5 @@
-import { api, get, must, page, pages, refused, send, submit, taken } from './client.js';
-import { KiB, MiB, alone, count, cut, edge, fill, list, names, room, same, text } from './trials.js';
+import { api, get, must, page, pages, refused, send, submit, taken } from './harness/client.js';
+import { KiB, MiB, alone, count, cut, edge, fill, list, names, room, same, text } from './harness/trials.js';
 
 const sbatch = (line) => submit({ held: true, script: `#!/bin/sh\n#SBATCH ${line}\ntrue\n` });
 

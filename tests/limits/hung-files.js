@@ -1,9 +1,10 @@
 import { spawnSync } from 'node:child_process';
 import http from 'node:http';
-import { api, bearer, get, page, refused, taken } from './client.js';
-import { portal } from './portal.js';
-import { after, eventually, hang } from './stalls.js';
-import { MiB, alone, list, same } from './trials.js';
+import { api, bearer, get, page, refused, taken } from './harness/client.js';
+import { hang } from './harness/hung-mount.js';
+import { portal } from './harness/portal.js';
+import { MiB, alone, list, same } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const look = (path) => api(`GET /files?path=${path}`);
 const TUS = { 'tus-resumable': '1.0.0', 'content-type': 'application/offset+octet-stream' };
@@ -33,23 +34,23 @@ export default {
         for (const answer of await Promise.all(list(1000, (n) => look(`hung/more${n}`)))) refused(answer, 409, /128 file requests/);
         await page('/files');
         end();
-        await eventually(async () => (await look('data')).status === 200);
+        await eventually('the folder to be listed', async () => (await look('data')).status === 200);
       }),
     },
     "A file system's silence; a node's, while it takes an upload": {
       'a mount that hangs': alone({}, async () => {
         hang(`${portal.home}/hung`);
         const routes = [['GET /files?path=hung'], ['GET /files/content?path=hung/a'], ['PUT /files/content?path=hung/a', 'a'], ['GET /files/zip?path=hung/a'], ['POST /files', { path: 'hung/b', kind: 'folder' }]];
-        for (const answer of await Promise.all(routes.map((it) => after(10, () => api(...it))))) refused(answer, 503, /does not answer on node1/);
-        refused(await after(0, () => look('hung'), 9), 503, /does not answer/);
+        for (const answer of await Promise.all(routes.map((it) => takes(10, () => api(...it))))) refused(answer, 503, /does not answer on node1/);
+        refused(await takes(0, () => look('hung'), 9), 503, /does not answer/);
         await get('/files?path=data');
       }),
       'the worker is stopped amid an upload of 2 bytes and one of 600 MiB': alone({ prepare: 'mkdir up' }, async () => {
         const rests = [await upload('small', 2), await upload('large', 600 * MiB)];
-        await eventually(() => portal.bash('find up -type f -size 1c | wc -l') === '2\n');
+        await eventually('both uploads to begin', () => portal.bash('find up -type f -size 1c | wc -l') === '2\n');
         const writer = Number(String(spawnSync('sh', ['-c', 'find /proc/[0-9]*/fd -lname "$0/up/*"', portal.home]).stdout).split('/')[2]);
         process.kill(writer, 'SIGSTOP');
-        for (const answer of await Promise.all(rests.map((rest) => after(120, rest, 30)))) refused(answer, 503, /node stopped writing/);
+        for (const answer of await Promise.all(rests.map((rest) => takes(120, rest, 30)))) refused(answer, 503, /node stopped writing/);
         process.kill(writer, 'SIGCONT');
         same((await look('up')).status, 200);
       }),

@@ -2,9 +2,9 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import http from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { api, bearer, must, page, pages } from './client.js';
-import { portal } from './portal.js';
-import { KiB, MiB, alone, count, room, same, text } from './trials.js';
+import { api, bearer, must, page, pages } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, count, room, same, text } from './harness/trials.js';
 
 /** As much of a WebSocket client as this needs. What it has `seen` is still in its frames. */
 async function attach({ id }, query = '') {

@@ -2,13 +2,14 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import http from 'node:http';
-import { api, bearer, get, must, page, refused, send, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { eventually } from './stalls.js';
-import { DAY, KiB, MiB, alone, fill, list, text } from './trials.js';
+import { api, bearer, get, must, page, refused, send, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { labFile } from './harness/servers.js';
+import { DAY, KiB, MiB, alone, fill, list, text } from './harness/trials.js';
+import { eventually } from './harness/waiting.js';
 
 const withWebApp = () => {
-  fs.copyFileSync(new URL('../lab/web-app.cjs', import.meta.url), `${portal.home}/web-app.cjs`);
+  fs.copyFileSync(labFile('web-app.cjs'), `${portal.home}/web-app.cjs`);
   return {};
 };
 const SERVE = `${process.execPath} ~/web-app.cjs $PORT`;
@@ -49,7 +50,7 @@ export default {
         for (const answer of await Promise.all(list(1000, connect))) refused(answer, 503, /256 connections through node1/);
         await page('/files');
         open.pop().destroy();
-        await eventually(async () => (await send('GET /', '', at(apps[0]))).status + (await send('GET /', '', at(apps[1]))).status < 1006);
+        await eventually('an app to answer', async () => (await send('GET /', '', at(apps[0]))).status + (await send('GET /', '', at(apps[1]))).status < 1006);
         open.forEach((it) => it.destroy());
       }),
     },
@@ -60,7 +61,7 @@ export default {
           await reaches(it, 'failed');
           portal.sql(`UPDATE launches SET changed_at = changed_at - ${age * 1000} WHERE id = '${it.id}'`);
         }
-        await eventually(async () => (await api(`GET /launches/${old.id}`)).status === 404, 90);
+        await eventually('the old launch to go', async () => (await api(`GET /launches/${old.id}`)).status === 404);
         assert.deepEqual((await get('/launches')).items.map((it) => it.id), [young.id]);
       }),
     },
@@ -92,8 +93,8 @@ export default {
           return socket;
         };
         const first = await sent(MiB);
-        await eventually(() => got() === MiB);
-        for (const socket of [await sent(MiB + 1), ...(await Promise.all(list(40, () => sent(15 * MiB))))]) await eventually(() => socket.closed);
+        await eventually('the whole message', () => got() === MiB);
+        for (const socket of [await sent(MiB + 1), ...(await Promise.all(list(40, () => sent(15 * MiB))))]) await eventually('the socket to close', () => socket.closed);
         assert.deepEqual([got(), first.closed], [MiB, false]);
         await once(first.end(), 'close');
       }),

@@ -3,13 +3,13 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { api, ended, get, must, page, refused, run, send, taken } from './client.js';
-import { portal } from './portal.js';
-import { addAgent } from './real-agent.js';
-import { agentsPort, dial, frame, join, simulate } from './simulated-agent.js';
-import { KiB, MiB, alone, eventually, list, names, same, stillWaits, takes, text } from './trials.js';
+import { api, ended, get, must, page, refused, run, send, taken } from './harness/client.js';
+import { agentsPort, portal } from './harness/portal.js';
+import { addAgent } from './harness/real-agent.js';
+import { dial, frame, join, simulate } from './harness/simulated-agent.js';
+import { KiB, MiB, NO_NODES, alone, list, names, same, text } from './harness/trials.js';
+import { eventually, stillWaits, takes } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 const BEAT = { heartbeat: { reading: {}, usage: [] } };
 const clusrun = (command = 'true') => must('POST …/node-runs', { select: { all: true }, command });
 const closed = (socket) => new Promise((resolve) => socket.on('close', resolve).resume());
@@ -99,7 +99,7 @@ export default {
           await new Promise((resolve) => session.settings({ initialWindowSize: 0 }, resolve));
           agent.control.write(Buffer.concat(Array(count).fill(frame(BEAT))));
           agent.tell({ unfit: { why: 'All is heard.' } });
-          await eventually(async () => session.destroyed || (await get('…/nodes/n1')).state !== 'online');
+          await eventually('the link to end', async () => session.destroyed || (await get('…/nodes/n1')).state !== 'online');
           if (session.destroyed) return;
           await must('POST …/nodes/n1/online');
           session.settings({ initialWindowSize: MiB });
@@ -131,14 +131,14 @@ export default {
         await stillWaits(Promise.race(waiting), 25);
         same(connectionsOfAgents(), 2);
         waiting.push(ask());
-        await takes(10, () => eventually(() => connectionsOfAgents() === 3));
+        await takes(10, () => eventually('three connections', () => connectionsOfAgents() === 3));
         for (const answer of await Promise.all(waiting)) assert.match(answer.text, /did not answer: timed out|no answer came in time/);
-        await eventually(() => connectionsOfAgents() === 2, 20);
+        await eventually('two connections', () => connectionsOfAgents() === 2, 20);
       }),
       'one that has failed costs no other, on an agent that was frozen': alone(NO_NODES, async () => {
         const { pid } = await addAgent('n1');
         const { id } = await clusrun('touch begun; until [ -e go ]; do sleep 0.1; done');
-        await eventually(() => fs.existsSync(`${portal.home}/begun`));
+        await eventually('the command to begin', () => fs.existsSync(`${portal.home}/begun`));
         process.kill(pid, 'SIGSTOP');
         same((await takes(10, async () => ended(`/node-runs/${(await clusrun()).id}`))).failed, 1);
         process.kill(pid, 'SIGCONT');

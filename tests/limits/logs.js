@@ -3,12 +3,14 @@ import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, get, pages } from './client.js';
-import { portal } from './portal.js';
-import { agentsLog, copyNode, eventually, figure, nodeWhen, since, startAgent, within } from './records.js';
-import { KiB, MiB, alone, count, cut, list, names, same, text } from './trials.js';
+import { all, get, pages } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { agentsLog, nodeWhen, startAgent } from './harness/real-agent.js';
+import { labFile } from './harness/servers.js';
+import { copyNode, figure } from './harness/store.js';
+import { KiB, MiB, NO_NODES, alone, count, cut, list, names, same, text, within } from './harness/trials.js';
+import { eventually, since } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 const UNBRIDLED = 'log_lines_per_minute = 1000000';
 const numbered = (lines, length = 0) => list(lines, (n) => `${`line ${n} `.padEnd(length, 'x')}\n`).join('');
 const write = (file, lines) => fs.appendFileSync(`${portal.home}/${file}`, lines);
@@ -58,7 +60,7 @@ export default {
         within(logged("source = 'file'") - 600, 36, 44, 'lines kept in 20 s');
       }),
       'a journal': alone(NO_NODES, async () => {
-        const journald = spawn(new URL('../lab/private-journal', import.meta.url).pathname, [`${portal.home}/machine-id`], { stdio: ['ignore', 'pipe', 'ignore'] });
+        const journald = spawn(labFile('private-journal'), [`${portal.home}/machine-id`], { stdio: ['ignore', 'pipe', 'ignore'] });
         portal.atStop(() => journald.kill('SIGKILL'));
         await once(journald.stdout, 'data');
         const beside = ['--mount', `--target=${journald.pid}`];
@@ -118,7 +120,7 @@ export default {
         lock.stdin.write('BEGIN IMMEDIATE;\n');
         await eventually('the nodes to fall silent', () => portal.log().includes('most nodes of main are silent'), 150);
         lock.stdin.end();
-        const lost = await eventually('a count of the dropped', () => dropped('"faster than they could be stored"'), 120);
+        const lost = await eventually('a count of the dropped', () => dropped('"faster than they could be stored"'));
         const kept = logged("message LIKE 'node % is unreachable'");
         within(kept, 9900, 19_999, 'lines kept');
         assert(kept + lost >= 20_000, `it kept ${kept} lines and counted ${lost}`);

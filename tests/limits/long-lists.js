@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { api, ended, get, must, pages, send, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { after, eventually } from './stalls.js';
-import { alone, count, cut, fill, same, slow } from './trials.js';
+import { api, ended, get, must, pages, send, submit, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { alone, count, cut, fill, same, slow } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const hpc = async (path) => taken(await send(`GET /hpc/${path}`, '', { accept: 'application/json' }));
 
@@ -16,13 +16,13 @@ const onDemandApps = (n) => alone({
 
 /** A login that fails so leaves new files private. */
 const umaskAfter = (seconds, profile) => alone({ prepare: `echo 'umask 022; ${profile}' >.profile` }, async () => {
-  await after(seconds, () => must('POST /files', { path: 'new', kind: 'file' }), 9);
+  await takes(seconds, () => must('POST /files', { path: 'new', kind: 'file' }), 9);
   same(portal.bash('stat -c %a new'), '600\n');
 });
 
 async function packingProblems(to) {
   let operation = await must('POST /files/operations', { action: 'pack', paths: ['wide'], to });
-  await eventually(async () => (operation = await get(`/files/operations/${operation.id}`)).state !== 'running', 900);
+  await eventually('the packing to end', async () => (operation = await get(`/files/operations/${operation.id}`)).state !== 'running', 900);
   return operation.problems.join();
 }
 

@@ -2,8 +2,8 @@
 
 import { readFileSync, readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { api } from './client.js';
-import { CAP_MB, portal } from './portal.js';
+import { api } from './harness/client.js';
+import { CAP_MB, portal } from './harness/portal.js';
 
 const [binary, word] = process.argv.slice(2);
 
@@ -13,14 +13,22 @@ const rows = readFileSync(new URL('../../docs/limits.md', import.meta.url), 'utf
   return cells.map(([what, limit, beyond]) => ({ section: lines[0], what, limit, beyond, trials: [] }));
 });
 
-for (const file of readdirSync(new URL('.', import.meta.url)).filter((name) => name.endsWith('.js') && name !== 'main.js')) {
-  for (const [section, table] of Object.entries((await import(`./${file}`)).default ?? {})) {
+const files = readdirSync(new URL('.', import.meta.url)).filter((name) => name.endsWith('.js') && name !== 'main.js').sort();
+const [, first, step] = word.match(/^(\d+)\/(\d+)$/) ?? [];
+const holdsWord = (text) => text.toLowerCase().includes(word.toLowerCase());
+
+function isWanted(file, section, what, [name, trial]) {
+  if (step) return !trial.isSlow && files.indexOf(file) % step === first - 1;
+  if (word.endsWith('.js')) return !trial.isSlow && file === word;
+  return trial.isSlow ? word && holdsWord(name) : [file, section, what, name].some(holdsWord);
+}
+
+for (const file of files) {
+  for (const [section, table] of Object.entries((await import(`./${file}`)).default)) {
     for (const [what, trials] of Object.entries(table)) {
       const row = rows.find((it) => it.section === section && it.what === what);
       if (!row) throw new Error(`${file} names a row that docs/limits.md does not have under ${section}: ${what}`);
-      const holdsWord = (text) => text.toLowerCase().includes(word.toLowerCase());
-      const isWanted = ([name, trial]) => (trial.isSlow ? word && holdsWord(name) : [file, section, what, name].some(holdsWord));
-      row.trials.push(...Object.entries(trials).filter(isWanted));
+      row.trials.push(...Object.entries(trials).filter((it) => isWanted(file, section, what, it)));
     }
   }
 }

@@ -2,12 +2,12 @@ import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, ended, get, must, page, pages, refused, until } from './client.js';
-import { portal } from './portal.js';
-import { frame, simulate } from './simulated-agent.js';
-import { KiB, MiB, alone, count, edge, eventually, names, same, takes } from './trials.js';
+import { all, api, ended, get, must, page, pages, refused, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { frame, simulate } from './harness/simulated-agent.js';
+import { KiB, MiB, NO_NODES, alone, count, edge, names, same } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 // A simulated agent runs no command, so nothing here can reboot a machine.
 const REBOOTABLE = { facts: { can_reboot: true } };
 const DONE = { Ok: null };
@@ -28,12 +28,12 @@ async function takeTurns(limit, agents, order, answer) {
   const ordered = order();
   let answered = 0;
   for (const wanted of [limit, limit + 1]) {
-    await eventually(() => asked.length >= wanted);
+    await eventually('the nodes to be asked', () => asked.length >= wanted);
     await sleep(3000);
     same(asked.length, wanted);
     answer(asked[answered++]);
   }
-  await eventually(() => {
+  await eventually('every node to answer', () => {
     while (answered < asked.length) answer(asked[answered++]);
     return answered === agents.length;
   });
@@ -136,7 +136,7 @@ export default {
         execFileSync('mount', ['-i', '-t', 'fuse', '-o', options, 'fuse', point], { stdio: ['ignore', 'ignore', 'pipe', server] });
         const unmount = () => spawnSync('umount', ['-clf', point]);
         portal.atStop(() => (unmount(), fs.closeSync(server)));
-        refused(await takes(80, () => api('DELETE …/nodes/node1/files?path=tree&recursive=true'), 15), 503, /goes on/);
+        refused(await takes(80, () => api('DELETE …/nodes/node1/files?path=tree&recursive=true')), 503, /goes on/);
         const [{ id, state }] = (await get('/files/operations')).items;
         same(state, 'running');
         unmount();

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { all, api, ended, get, must, page, pages, refused, send, taken } from './client.js';
-import { portal } from './portal.js';
-import { DAY, KiB, MiB, alone, count, edge, fill, list, names, room, same, text } from './trials.js';
+import { all, api, ended, get, must, page, pages, refused, send, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { DAY, KiB, MiB, alone, count, edge, fill, list, names, room, same, text } from './harness/trials.js';
 
 const template = (fields, name = 'a') => api(`PUT /node-templates/${name}`, { account: 'user1', ...fields });
 const timetable = (bytes) => 'Mon 18:00-22:00'.padEnd(bytes - 1) + ';';

@@ -4,12 +4,12 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, ended, get, must, refused, run, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { addAgent } from './real-agent.js';
-import { KiB, MiB, alone, count, eventually, fill, list, same, takes } from './trials.js';
+import { all, api, ended, get, must, refused, run, submit, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { addAgent } from './harness/real-agent.js';
+import { KiB, MiB, NO_NODES, alone, count, fill, list, same } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 const print = (bytes) => `head -c ${bytes} /dev/zero | tr '\\0' '~'`;
 const start = async (job) => `…/jobs/${taken(await submit(job)).id}`;
 const outputOf = async (job) => get(`…/jobs/${(await run(job)).id}/output`);
@@ -39,7 +39,7 @@ const siteScript = (script) => alone(NO_NODES, () => Promise.all([200, 201, 900]
   const text = `sleep 600 & echo $! >pid; ${print(10 * MiB)}; echo; printf %${length}s | tr ' ' @; wait`;
   const { folder } = await addAgent(name, 'script_seconds = 5', { [script]: text });
   await submit({ script: 'true', nodes: name });
-  await eventually(() => fs.existsSync(`${folder}/pid`));
+  await eventually('the script to begin', () => fs.existsSync(`${folder}/pid`));
   await takes(5, () => drained(name));
   const { items: [{ detail }] } = await until(`/diagnostics/findings?node=${name}&verdict=failed`, ({ items }) => items.length);
   assert.match(detail, new RegExp(`${script} .* did not end within 5 s: @{200}${length > 200 ? '…' : ''}$`));
@@ -92,7 +92,7 @@ export default {
     'Kept output on its way from a run that goes on': {
       'all that is kept, and fifty times that': () => Promise.all([2 * MiB, 100 * MiB].map(async (bytes) => {
         const job = await start({ script: `${print(bytes - 3)}; printf end; touch printed${bytes}; sleep 600` });
-        await eventually(() => fs.existsSync(`${portal.home}/printed${bytes}`));
+        await eventually('the job to print', () => fs.existsSync(`${portal.home}/printed${bytes}`));
         await takes(8, () => until(`${job}/output?tail=3`, (it) => it === 'end'));
         const { text, headers } = await api(`GET ${job}/output`);
         assert.deepEqual([text.length, Number(headers['nodehouse-offset'])], [2 * MiB, bytes - 2 * MiB]);
@@ -108,7 +108,7 @@ export default {
         await portal.restart(async () => {
           gate.kill();
           const spool = portal.bash('echo -n $PWD/data/nodes/node1/allocations/*/spool');
-          await eventually(async () => (await sleep(1000), count(fs.readFileSync(spool, 'latin1'), '{"ended"') === 30));
+          await eventually('30 endings in the spool', async () => (await sleep(1000), count(fs.readFileSync(spool, 'latin1'), '{"ended"') === 30));
           const { size } = fs.statSync(spool);
           assert(size >= 64 * MiB && size < 66 * MiB, `the spool has ${size} bytes`);
         });
@@ -145,7 +145,7 @@ export default {
       'jobs in a row': alone(NO_NODES, async () => {
         const allocations = `${(await addAgent('n1')).folder}/data/allocations`;
         const fail = async (times) => {
-          await eventually(() => !fs.readdirSync(allocations).length);
+          await eventually('the allocations to go', () => !fs.readdirSync(allocations).length);
           fs.rmdirSync(allocations);
           fs.writeFileSync(allocations, '');
           while (times--) {

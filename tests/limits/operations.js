@@ -1,5 +1,5 @@
-import { api, page, pages, until } from './client.js';
-import { DAY, KiB, alone, edge, names, room, same, text } from './trials.js';
+import { api, page, pages, until } from './harness/client.js';
+import { DAY, KiB, alone, edge, names, room, same, text } from './harness/trials.js';
 
 const check = (fields) => api('POST /diagnostics/scripts', { name: 'own', account: 'user1', script: 'true', remedy: 'Mend it.', ...fields });
 

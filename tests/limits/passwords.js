@@ -2,10 +2,12 @@
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { api, must, refused, send, taken } from './client.js';
-import { daemon, eventually, freePort, listen, setClockAhead, silentServer, taking, withClock } from './outages.js';
-import { portal } from './portal.js';
-import { DAY, alone, count, fill, list, same, slow } from './trials.js';
+import { api, must, refused, send, taken } from './harness/client.js';
+import { setClockAhead, withClock } from './harness/clock.js';
+import { portal } from './harness/portal.js';
+import { daemon, freePort, listen, silentServer } from './harness/servers.js';
+import { DAY, alone, count, fill, list, same, slow } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const [PASSWORD, HOUR] = ['Plain-Words-4711', 3600];
 let smtp;
@@ -18,7 +20,7 @@ const askForMail = (username, from) => form('/login/forgot', { username }, from)
 const addUser = (name) => api('POST /users', { name, password: PASSWORD, mail: `${name}@example.test` });
 
 async function logged(words, times) {
-  await eventually(`the log says "${words}" ${times} times`, () => count(portal.log(), words) >= times);
+  await eventually(`the log to say "${words}" ${times} times`, () => count(portal.log(), words) >= times);
   same(count(portal.log(), words), times);
 }
 
@@ -44,7 +46,7 @@ const mailedLinks = () => [...smtp.printed.replace(/=\r?\n/g, '').replaceAll('=3
 async function mailedLink(name) {
   const before = mailedLinks().length;
   taken(await askForMail(name));
-  await eventually('a mail arrives', () => mailedLinks().length > before);
+  await eventually('a mail', () => mailedLinks().length > before);
   return mailedLinks().at(-1);
 }
 const linkByHand = async (name) => (await must(`POST /users/${name}/reset-link`, {})).url.split('token=')[1];
@@ -133,7 +135,7 @@ export default {
         await addUser('user2');
         await fill(30, (n) => askForMail('user2', n));
         await logged('user2 was sent several', 27);
-        await eventually('three mails arrive', () => mailedLinks().length === 3);
+        await eventually('three mails', () => mailedLinks().length === 3);
         await setClockAhead(270);
         taken(await askForMail('user2'));
         await logged('user2 was sent several', 28);
@@ -154,7 +156,7 @@ export default {
         let connections = 0;
         smtp.on('connection', () => connections++);
         await fill(11, (n) => addUser(`user${n + 1}`));
-        await taking(30, async () => {
+        await takes(30, async () => {
           for (const times of [32, 288]) await fill(times, (n) => askForMail(`user${(n % 11) + 2}`, n));
           await logged('32 others are under way', 288);
           await logged('the mail server does not answer', 32);
@@ -162,7 +164,7 @@ export default {
         assert.equal(connections, 32);
         await addUser('user13');
         taken(await askForMail('user13'));
-        await eventually('a further mail is tried', () => connections === 33);
+        await eventually('a further mail to be tried', () => connections === 33);
       }),
     },
   },

@@ -1,6 +1,6 @@
-import { all, api, get, page, pages, submit, taken } from './client.js';
-import { portal } from './portal.js';
-import { KiB, MiB, alone, count, edge, fill, list, names, room, same, slow, table } from './trials.js';
+import { all, api, get, page, pages, submit, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, count, edge, fill, list, names, room, same, slow, table } from './harness/trials.js';
 
 const LATER = { starts_at: '2100-01-01T00:00:00Z', ends_at: '2100-01-02T00:00:00Z' };
 const rules = (kind, rule, path) => alone({}, room(10_000, 409, /10,?000/, (n) => api(`PUT …/${kind}/n${n}`, rule), async () => {

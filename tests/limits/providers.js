@@ -5,10 +5,12 @@ import fs from 'node:fs';
 import http from 'node:http';
 import { Readable, pipeline } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, get, must, page, pages, submit, taken, until } from './client.js';
-import { eventually, listen, setClockAhead, taking, withClock } from './outages.js';
-import { portal } from './portal.js';
-import { DAY, MiB, alone, edge, fill, list, names, same, text } from './trials.js';
+import { all, api, get, must, page, pages, submit, taken, until } from './harness/client.js';
+import { setClockAhead, withClock } from './harness/clock.js';
+import { portal } from './harness/portal.js';
+import { listen } from './harness/servers.js';
+import { DAY, MiB, alone, edge, fill, list, names, same, text } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const POOL = '/pools/burst';
 const pool = (provider, { max = 2, cores = 1, poll = '1s' }) =>
@@ -35,7 +37,7 @@ const isSleeping = () => /\(sleep\) S/.test(portal.bash('cat /proc/$(cat pid)/st
 /** Has `list` print this, and gives the pool after two such listings. */
 async function listed(output) {
   portal.bash('cat >next; mv next output; : >listings', output);
-  await eventually('the pool is listed again', () => fs.statSync(`${portal.home}/listings`).size > 2);
+  await eventually('the pool to be listed again', () => fs.statSync(`${portal.home}/listings`).size > 2);
   return get(POOL);
 }
 const LISTER = programs({ list: 'echo >>listings; test ! -e output || cat output', poll: '100ms' });
@@ -72,7 +74,7 @@ const instances = (pages, items) => oracle((response, n) => response.writeHead(2
 /** Waits until the pool tries again, and gives how many requests its first try made for the list. */
 async function firstTry() {
   const nextTry = () => requests.findIndex((it, index) => index > 0 && !it.isList);
-  await eventually('the pool tries again', () => nextTry() > 0);
+  await eventually('the pool to try again', () => nextTry() > 0);
   return nextTry() - 1;
 }
 
@@ -115,12 +117,12 @@ export default {
     },
     'A program of the provider `command`: its time; its output': {
       'its time': alone(programs({ create: SLEEPER, settings: 'time_limit = "5s"' }), async () => {
-        isFault(await taking(5, async () => until(await grow(), hasEnded)), 'refused', /killed after 5s/);
+        isFault(await takes(5, async () => until(await grow(), hasEnded)), 'refused', /killed after 5s/);
         assert(!isSleeping(), 'its child lives on');
       }),
       'its time by default': alone(withClock(programs({ create: SLEEPER })), async () => {
         const operation = await grow();
-        await eventually('it runs', isSleeping);
+        await eventually('it to run', isSleeping);
         await setClockAhead(570);
         assert(isSleeping(), 'it was killed early');
         await setClockAhead(600);
@@ -142,7 +144,7 @@ export default {
     },
     'A request to Oracle: its time; attempts; pages of a list': {
       'its time, with an answer that stops halfway': alone(oracle((response) => response.write('[')), async () => {
-        await eventually('it is repeated', () => requests.length > 2);
+        await eventually('it to be repeated', () => requests.length > 2);
         const seconds = (requests[2].at - requests[1].at) / 1000;
         assert(seconds > 59 && seconds < 70, `it was repeated after ${seconds} s`);
       }),
@@ -160,7 +162,7 @@ export default {
       }), async () => assert.deepEqual([await firstTry(), (await get(POOL)).fault], [20, null])),
       'full pages without end': alone(instances(Infinity, list(1000, (n) => ({ id: `ocid1.instance.oc1..${n}`, displayName: text(100), state: 'Running' }))), async () => {
         same(await firstTry(), 21);
-        isFault(await get(POOL), 'unavailable', /no list that ends/);
+        isFault(await get(POOL), 'unavailable', /lists more than 20000 items/);
       }),
       'an answer of 10 GB': alone(oracle((response) => pipeline(Readable.from(Array(10_000).fill(text(MiB))), response, () => {})), async () => {
         isFault(await until(POOL, (it) => it.fault), 'unavailable', /4 MiB/);
@@ -176,7 +178,7 @@ export default {
             SELECT pool, o.id, ended_at, 'info', 'Old.' FROM pool_operations o, generate_series(1, 10) WHERE o.id > 1`);
         await pages(POOL, '/pools');
         await setClockAhead(60);
-        await eventually('the older are dropped', async () => (await api(`GET ${POOL}/operations/5001`)).status === 404);
+        await eventually('the older to be dropped', async () => (await api(`GET ${POOL}/operations/5001`)).status === 404);
         same((await all(`${POOL}/operations`)).length, 5001);
         same((await all(`${POOL}/log`)).filter((it) => it.message === 'Old.').length, 50_000);
       }),

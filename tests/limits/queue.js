@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
-import { all, api, ended, get, must, page, pages, run, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { copyJob, eventually } from './records.js';
-import { simulate } from './simulated-agent.js';
-import { DAY, alone, fill, names, same } from './trials.js';
+import { all, api, ended, get, must, page, pages, run, submit, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { simulate } from './harness/simulated-agent.js';
+import { copyJob } from './harness/store.js';
+import { DAY, NO_NODES, alone, fill, names, same } from './harness/trials.js';
+import { eventually } from './harness/waiting.js';
 
-const NO_NODES = { flags: ['--nodes=0'] };
 const LATER = { starts_at: '2100-01-01T00:00:00Z', ends_at: '2100-01-02T00:00:00Z' };
 const sleeper = async (fields) => taken(await submit({ script: 'sleep 600', ...fields })).id;
 const cancel = async (id) => (await must(`POST …/jobs/${id}/cancel`), ended(`…/jobs/${id}`));

@@ -1,18 +1,19 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, get, pages, run, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { agentsLog, eventually, nodeWhen, since, startAgent, within } from './records.js';
-import { simulate } from './simulated-agent.js';
-import { MiB, alone, cut, edge, list, names, same } from './trials.js';
+import { all, api, get, pages, run, submit, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { agentsLog, nodeWhen, startAgent } from './harness/real-agent.js';
+import { simulate } from './harness/simulated-agent.js';
+import { MiB, alone, cut, edge, list, names, same, within } from './harness/trials.js';
+import { eventually, since } from './harness/waiting.js';
 
 const HEARTBEAT = 2;
 const BRISK = { flags: ['--nodes=0'], config: `agents.unreachable_after = '${6 * HEARTBEAT}s'` };
 
 function withGpus(name, gpus, startsAfter = 0) {
   const library = `${portal.home}/${name}.so`;
-  execFileSync('cc', ['-shared', '-fPIC', '-o', library, new URL('faulty-nvml.c', import.meta.url).pathname]);
+  execFileSync('cc', ['-shared', '-fPIC', '-o', library, new URL('harness/faulty-nvml.c', import.meta.url).pathname]);
   return startAgent(name, `nvml_library = '${library}'`, { variables: { GPUS: gpus, STARTS_AFTER: startsAfter } });
 }
 

@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import http2 from 'node:http2';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { api, bearer, get, refused, send, taken } from './client.js';
-import { portal } from './portal.js';
-import { KiB, MiB, alone, edge, list, same, text } from './trials.js';
+import { api, bearer, get, refused, send, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, edge, list, same, text } from './harness/trials.js';
 
 async function connect(greeting) {
   const socket = net.connect(new URL(portal.url).port, '127.0.0.1').on('error', () => {});

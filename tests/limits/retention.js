@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, get, must, page, pages, run, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { copy, copyJob, eventually, figure, series, within } from './records.js';
-import { DAY, MiB, alone, count, same } from './trials.js';
+import { all, api, get, must, page, pages, run, submit, taken, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { copy, copyJob, figure, series } from './harness/store.js';
+import { DAY, MiB, alone, count, same, within } from './harness/trials.js';
+import { eventually } from './harness/waiting.js';
 
 const HOUR = 3600;
 const BRISK = { config: "agents.unreachable_after = '6s'" };

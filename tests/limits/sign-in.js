@@ -1,6 +1,6 @@
-import { all, api, must, page, refused, send, taken } from './client.js';
-import { portal } from './portal.js';
-import { KiB, MiB, alone, edge, fill, list, names, room, same, text } from './trials.js';
+import { all, api, must, page, refused, send, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, edge, fill, list, names, room, same, text } from './harness/trials.js';
 
 const PASSWORD = 'Plain-Words-4711';
 const signIn = (username, password) => send('POST /login', new URLSearchParams({ username, password }), { authorization: '' });

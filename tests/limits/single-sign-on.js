@@ -4,10 +4,11 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import http from 'node:http';
 import { Readable, pipeline } from 'node:stream';
-import { refused, send, taken } from './client.js';
-import { daemon, freePort, labFile, listen, taking, whileFrozen } from './outages.js';
-import { portal } from './portal.js';
-import { MiB, alone, edge, list, text } from './trials.js';
+import { refused, send, taken } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { daemon, freePort, labFile, listen, whileFrozen } from './harness/servers.js';
+import { MiB, alone, edge, list, text } from './harness/trials.js';
+import { takes } from './harness/waiting.js';
 
 /** Nobody connects to it. */
 const PUBLIC_URL = 'http://portal.invalid';
@@ -52,7 +53,7 @@ export default {
     "The OIDC provider's answer; a visit there": {
       'its time': alone(real, async () => {
         const { comeBack } = await visit();
-        refused(await whileFrozen(provider.pid, () => taking(10, comeBack)), 503, /provider cannot be used/);
+        refused(await whileFrozen(provider.pid, () => takes(10, comeBack)), 503, /provider cannot be used/);
         taken(await (await visit()).comeBack());
       }),
       'its size': alone(real, async () => {

@@ -3,11 +3,12 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, get, must, page, pages, refused, send, submit, taken, until } from './client.js';
-import { portal } from './portal.js';
-import { onSlurm, slurm } from './slurm-lab.js';
-import { after, eventually, hang } from './stalls.js';
-import { KiB, MiB, count, cut, edge, fill, list, same, text } from './trials.js';
+import { all, api, get, must, page, pages, refused, send, submit, taken, until } from './harness/client.js';
+import { hang } from './harness/hung-mount.js';
+import { agentsPort, portal } from './harness/portal.js';
+import { onSlurm, slurm } from './harness/slurm-lab.js';
+import { KiB, MiB, count, cut, edge, fill, list, same, text } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const waiting = (fields) => submit({ partition: 'shut', script: 'true', ...fields });
 const exists = (name) => fs.existsSync(`${slurm.work}/${name}`);
@@ -20,7 +21,7 @@ async function pollOnce() {
   slurm.replace('sinfo', 'rm may-poll || exit; exec $real "$@"');
   await until('…', (it) => it.problem);
   slurm.bash('touch may-poll');
-  await eventually(() => !exists('may-poll'));
+  await eventually('a poll', () => !exists('may-poll'));
 }
 
 /** So many jobs fail between two polls. Gives a function that counts those whose errors have been read. */
@@ -29,7 +30,7 @@ async function failUnseen(n) {
   await pollOnce();
   await twice(() => until('…', (it) => it.problem).then(() => sleep(1000)));
   slurm.bash('touch go');
-  await eventually(() => !slurm.bash('squeue -h'), 120);
+  await eventually('the jobs to end', () => !slurm.bash('squeue -h'));
   return async () => (await all('…/jobs')).filter((it) => it.last_error === 'broken').length;
 }
 
@@ -49,7 +50,7 @@ export default {
         // As from the command line, so that no login shell uses up the first sbatch's time.
         const another = () => waiting({ base_env: { PATH: '/bin' } });
         const first = Promise.all(list(256, another));
-        await eventually(() => slurm.bash(`sqlite3 -readonly ${portal.home}/data/state.sqlite 'SELECT count(*) FROM open_submissions'`) === '256');
+        await eventually('256 open submissions', () => slurm.bash(`sqlite3 -readonly ${portal.home}/data/state.sqlite 'SELECT count(*) FROM open_submissions'`) === '256');
         for (const answer of await Promise.all(list(50, another))) refused(answer, 503, /256 of your submissions/);
         slurm.bash('touch go');
         (await first).forEach(taken);
@@ -61,7 +62,7 @@ export default {
       '40 submissions, while a stand-in keeps sbatch waiting; polls go on': onSlurm(async () => {
         stallSbatch();
         const answers = Promise.all(list(40, () => waiting()));
-        await eventually(() => lines('begun') >= 4);
+        await eventually('four calls to begin', () => lines('begun') >= 4);
         const since = Date.now() + 3000;
         await until('…', (it) => Date.parse(it.observed_at) > since);
         same(lines('begun'), 4);
@@ -73,7 +74,7 @@ export default {
     "A command's time; its output as the cluster's account, and as another; its error output": {
       'stand-ins for sbatch that take 45 s and for ever': onSlurm(async () => {
         slurm.replace('sbatch', 'case "$*" in *=late*) echo $$ >late; exec sleep 600;; esac; sleep 45; exec $real "$@"');
-        const [slow, late] = await Promise.all([after(45, () => waiting()), after(50, () => waiting({ name: 'late' }), 20)]);
+        const [slow, late] = await Promise.all([takes(45, () => waiting()), takes(50, () => waiting({ name: 'late' }), 20)]);
         taken(slow);
         refused(late, 503, /took over 50 s.*do not submit it anew/);
         same(fs.existsSync(`/proc/${slurm.bash('cat late')}`), false);
@@ -83,7 +84,7 @@ export default {
         const problemWith = async (n) => {
           slurm.bash('touch pad');
           slurm.replace('scontrol', `[ "$*" = 'show config' ] || exec $real "$@"; rm pad || exit; { $real "$@"; cat /dev/zero; } | head -c ${n}`);
-          await eventually(() => !exists('pad'), 90);
+          await eventually('the pad to go', () => !exists('pad'));
           const since = Date.now();
           return (await until('…', (it) => /^Only|took over/.test(it.problem) || Date.parse(it.observed_at) > since)).problem;
         };
@@ -104,12 +105,12 @@ export default {
     "The look-up of a user's groups for the form": {
       'while a stand-in for sbatch takes all of their turns': onSlurm(async () => {
         const isOffered = async () => (await get('…/choices')).partitions.some((it) => it.name === 'theirs');
-        await eventually(async () => !(await isOffered()));
+        await eventually('the offer to go', async () => !(await isOffered()));
         stallSbatch();
         const answers = Promise.all(list(4, () => waiting()));
-        await eventually(() => lines('begun') === 4);
-        same(await after(2, isOffered, 5), true);
-        assert.match(await after(2, () => page('/jobs/new'), 5), /theirs/);
+        await eventually('four calls to begin', () => lines('begun') === 4);
+        same(await takes(2, isOffered, 5), true);
+        assert.match(await takes(2, () => page('/jobs/new'), 5), /theirs/);
         slurm.bash('touch go');
         (await answers).forEach(taken);
       }),
@@ -137,7 +138,7 @@ export default {
         const read = await failUnseen(20);
         for (const wanted of [8, 16, 20]) {
           await pollOnce();
-          await eventually(async () => (await read()) >= wanted);
+          await eventually('the errors to be read', async () => (await read()) >= wanted);
           await sleep(2000);
           same(await read(), wanted);
         }
@@ -148,7 +149,7 @@ export default {
         hang(`${slurm.work}/hung`);
         await pollOnce();
         // The worker itself would give up after 10 s.
-        await after(5, () => eventually(async () => (await read()) === 7), 4.9);
+        await takes(5, () => eventually('seven errors to be read', async () => (await read()) === 7), 4.9);
       }),
     },
     "A script in the form's preview": {
@@ -167,7 +168,7 @@ export default {
     "Slurm's steps on one node that are measured": {
       'stand-ins for 1,500 steps of three real jobs': onSlurm(async () => {
         const { token } = await must('POST …/join-tokens', { roles: ['compute'], approved: true });
-        const head = `127.0.0.1:${fs.readFileSync(`${portal.home}/data/agents-port`)}`;
+        const head = `127.0.0.1:${agentsPort()}`;
         const agent = [portal.binary, 'agent', '--name=cn2', '--config=/dev/null', '--data=cn2', '--socket=cn2/agent.sock', `--head=${head}`, `--join=${token}`];
         // It sees no steps but these, in the order of their making. They end with its namespace.
         const { pid } = portal.spawn(['unshare', '--pid', '--fork', '--mount-proc', ...agent]);
@@ -178,7 +179,7 @@ export default {
         same((await once(spawn('nsenter', [`--pid=/proc/${pid}/ns/pid_for_children`, 'bash', '-c', steps, 'steps', ...titles], { stdio: 'ignore' }), 'exit'))[0], 0);
         const points = async (id) => (await get(`/charts?job=${id}&metrics=memory_used`)).series[0].values.filter((it) => it !== null).length;
         const before = await points(jobs[1]);
-        await eventually(async () => (await points(jobs[1])) > before + 4, 120);
+        await eventually('further points', async () => (await points(jobs[1])) > before + 4);
         assert((await points(jobs[0])) > 0, 'the first steps are not measured');
         same(await points(jobs[2]), 0);
       }, { config: "agents.unreachable_after = '15s'" }),

@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import { api, get, must, page, pages, refused, taken } from './client.js';
-import { portal } from './portal.js';
-import { after, hang } from './stalls.js';
-import { KiB, MiB, alone, cut, list, same } from './trials.js';
+import { api, get, must, page, pages, refused, taken } from './harness/client.js';
+import { hang } from './harness/hung-mount.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, cut, list, same } from './harness/trials.js';
+import { takes } from './harness/waiting.js';
 
 const software = () => get('…/software');
 /** Programs in ~/bin come first. */
@@ -46,7 +47,7 @@ export default {
   'App forms, software and personal templates': {
     'One rendering by Ruby': {
       'forms that take 35 s and for ever': alone(onDemand({ slow: 'sleep 35', late: 'File.write(Dir.home + "/late", $$); sleep' }), async () => {
-        const [slow, late] = await Promise.all([after(35, () => api('GET /apps/slow')), after(45, () => api('GET /apps/late'))]);
+        const [slow, late] = await Promise.all([takes(35, () => api('GET /apps/slow')), takes(45, () => api('GET /apps/late'))]);
         taken(slow);
         refused(late, 409, /took too long/);
         same(fs.existsSync(`/proc/${portal.bash('cat late')}`), false);
@@ -75,16 +76,16 @@ export default {
     'Looking for software; for environments and images within that': {
       'a stand-in for `module` lists one, and hangs': alone(moduleCommand('echo gcc/12; sleep 600'), async () => {
         portal.bash(venv('env'));
-        const { modules, environments } = await after(30, software);
+        const { modules, environments } = await takes(30, software);
         assert.deepEqual([modules, environments.length], [['gcc/12'], 1]);
       }),
       "the site's folder is on a mount that hangs": alone({ config: `apps.software_folders = ['${portal.home}/.cache/hung']`, prepare: `mkdir .cache; ${venv('env')}` }, async () => {
         hang(`${portal.home}/.cache/hung`);
-        same((await after(4, software)).environments.length, 1);
+        same((await takes(4, software)).environments.length, 1);
       }),
       'one that conda lists is on a mount that hangs': alone({ prepare: `mkdir .cache .conda; echo ~/.cache/hung/env >.conda/environments.txt; ${venv('env')}` }, async () => {
         hang(`${portal.home}/.cache/hung`);
-        same((await after(0, software, 45)).environments.length, 1);
+        same((await takes(0, software, 45)).environments.length, 1);
       }),
     },
     "Job Composer templates; copying one's files": {
@@ -96,7 +97,7 @@ export default {
         compose(1);
         await get('/templates');
         hang(`${portal.home}/${TEMPLATES}/t1/data`);
-        refused(await after(50, () => api('POST /templates/t1/use')), 409, /could not be copied.*time/);
+        refused(await takes(50, () => api('POST /templates/t1/use')), 409, /could not be copied.*time/);
         same(portal.bash('ls jobs'), '');
       }),
     },

@@ -3,11 +3,13 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
-import { api, get, must, refused, run, until } from './client.js';
-import { portal } from './portal.js';
-import { addAgent } from './real-agent.js';
-import { frame, onFrames, simulate } from './simulated-agent.js';
-import { KiB, MiB, alone, count, edge, eventually, list, same, stillWaits, takes, text } from './trials.js';
+import { api, get, must, refused, run, until } from './harness/client.js';
+import { portal } from './harness/portal.js';
+import { addAgent } from './harness/real-agent.js';
+import { listen } from './harness/servers.js';
+import { frame, onFrames, simulate } from './harness/simulated-agent.js';
+import { KiB, MiB, alone, count, edge, list, same, text } from './harness/trials.js';
+import { eventually, stillWaits, takes } from './harness/waiting.js';
 
 // The link makes it the built-in cluster's `srun`, whatever else the machine has.
 const WITH_SRUN = () => ({ prepare: `ln -s ${portal.binary} srun` });
@@ -21,14 +23,13 @@ async function holding(nodes) {
 
 /** Posts a step as its caller, and gives the answer, with its output if it was taken. */
 async function step(id, fields) {
-  const server = net.createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
+  const server = net.createServer();
   const heard = new Promise((resolve) => server.on('connection', (keeper) => {
     let output = '';
     keeper.write(frame({ start: { variables: {} } }));
     onFrames(keeper, (packet) => (packet.ended ? (resolve(output), keeper.destroy()) : (output += atob(packet.output ?? packet.errors ?? ''))));
   }));
-  const call_back = `127.0.0.1:${server.address().port}`;
+  const call_back = `127.0.0.1:${await listen(server)}`;
   const answer = await api(`POST …/jobs/${id}/steps`, { node: 'node1', command: 'echo ran', secret: 'a', call_back, ...fields });
   const json = answer.status < 400 ? await heard : answer.json;
   server.close();
@@ -86,7 +87,7 @@ export default {
       processes: alone(WITH_SRUN, async () => {
         const srun = async (n) => {
           const { id } = await must('POST …/jobs', { script: `#!/bin/bash\n#SBATCH -o shown\n./srun -O -n ${n} sh -c 'echo $SLURM_PROCID; sleep 5'` });
-          await eventually(async () => (await get(`…/jobs/${id}`)).ended_at, 240);
+          await eventually('the job to end', async () => (await get(`…/jobs/${id}`)).ended_at, 240);
           return fs.readFileSync(`${portal.home}/shown`, 'utf8');
         };
         assert.deepEqual((await srun(1024)).trim().split('\n').map(Number).sort((a, b) => a - b), list(1024, (n) => n - 1));

@@ -7,11 +7,11 @@ import http from 'node:http';
 import { availableParallelism } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { chromium } from 'playwright-core';
-import { bearer, must, send, submit, taken, until } from './client.js';
-import { setClockAhead, withClock } from './outages.js';
-import { portal } from './portal.js';
-import { eventually, since, within } from './records.js';
-import { KiB, MiB, alone, count, cut, list, names, same } from './trials.js';
+import { bearer, must, send, submit, taken, until } from './harness/client.js';
+import { setClockAhead, withClock } from './harness/clock.js';
+import { portal } from './harness/portal.js';
+import { KiB, MiB, alone, count, cut, list, names, same, within } from './harness/trials.js';
+import { eventually, since } from './harness/waiting.js';
 
 /** Gives `walk` a tab in which the administrator has signed in. */
 const inTab = (setup, walk) => alone(setup, async () => {

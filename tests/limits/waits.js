@@ -8,10 +8,11 @@ import http from 'node:http';
 import net from 'node:net';
 import os from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { all, api, bearer, get, must, page, refused, send, taken } from './client.js';
-import { eventually, freePort, lab, listen, silentServer, taking, whileFrozen } from './outages.js';
-import { portal } from './portal.js';
-import { alone, list, names, same } from './trials.js';
+import { all, api, bearer, get, must, page, refused, send, taken } from './harness/client.js';
+import { agentsPort, portal } from './harness/portal.js';
+import { freePort, lab, listen, silentServer, whileFrozen } from './harness/servers.js';
+import { alone, list, names, same } from './harness/trials.js';
+import { eventually, takes } from './harness/waiting.js';
 
 const TURNS = Math.ceil(Math.min(os.availableParallelism(), 8) / 2);
 
@@ -40,12 +41,12 @@ async function manyLingering(times) {
 /** An agent of root's. Gives its process, once it is connected. */
 async function addNode(cluster, name, flags = []) {
   const { token } = await must(`POST /clusters/${cluster}/join-tokens`, { approved: true, roles: ['login'] });
-  const [head, data] = [`127.0.0.1:${fs.readFileSync(`${portal.home}/data/agents-port`)}`, `${process.env.NODEHOUSE_TEST_HOMES}/${name}`];
+  const [head, data] = [`127.0.0.1:${agentsPort()}`, `${process.env.NODEHOUSE_TEST_HOMES}/${name}`];
   fs.writeFileSync(`${portal.home}/agent.toml`, 'cgroups = false');
   portal.atStop(() => execFileSync('rm', ['-rf', data, `${data}.sock`]));
   const words = ['agent', '--config=agent.toml', `--name=${name}`, `--head=${head}`, `--data=${data}`, `--socket=${data}.sock`, ...flags];
   const agent = portal.spawn([portal.binary, ...words], { NODEHOUSE_JOIN: token });
-  await eventually(`${name} is connected`, () => isServed(`${data}.sock`).catch(() => false));
+  await eventually(`${name} to connect`, () => isServed(`${data}.sock`).catch(() => false));
   return Object.assign(agent, { socket: `${data}.sock` });
 }
 
@@ -90,8 +91,8 @@ export default {
       'silence, and half of a handshake': alone({}, async () => {
         const port = await freePort();
         command(['up', '--data=other', '--nodes=0', '--tls', `--listen=${port}`]);
-        await eventually('it serves HTTPS', () => fs.existsSync(`${portal.home}/other/env`));
-        await Promise.all([[], [22, 3, 1, 2, 0, 1]].map((greeting) => taking(30, () => {
+        await eventually('it to serve HTTPS', () => fs.existsSync(`${portal.home}/other/env`));
+        await Promise.all([[], [22, 3, 1, 2, 0, 1]].map((greeting) => takes(30, () => {
           const socket = net.connect(port, '127.0.0.1').resume();
           socket.write(Buffer.from(greeting));
           return once(socket, 'close');
@@ -101,7 +102,7 @@ export default {
     "One person's requests": {
       'after a burst of 100, turns of 0.1 s': alone({}, async () => {
         const [began, requests] = [Date.now(), await manyLingering(400)];
-        await eventually('200 have had their turn', () => requests.filter((it) => it.turnAt).length >= 200);
+        await eventually('200 to have had their turn', () => requests.filter((it) => it.turnAt).length >= 200);
         await sleep(1000);
         const times = requests.map((it) => it.turnAt).filter(Boolean).sort((a, b) => a - b);
         const seconds = (times.at(-1) - began) / 1000;
@@ -119,13 +120,13 @@ export default {
         assert(requests.every((it) => it.status !== 429), 'one of the first 2,000 was refused');
         requests.push(...(await manyLingering(6000)));
         const waiting = () => requests.filter((it) => !it.turnAt && !it.status).length;
-        await eventually('no more than 2,000 wait', () => waiting() <= 2000);
+        await eventually('no more than 2,000 to wait', () => waiting() <= 2000);
         assert(waiting() > 1900, `only ${waiting()} wait`);
         refused(requests.find((it) => it.status === 429), 429, /2,?000 of your requests/);
-        taken(await taking(0, () => api('GET /me', '', { authorization: '', cookie: signedIn.headers['set-cookie'][0].split(';')[0] })));
+        taken(await takes(0, () => api('GET /me', '', { authorization: '', cookie: signedIn.headers['set-cookie'][0].split(';')[0] }), 9));
         const waited = requests.filter((it) => !it.turnAt && !it.status);
         waited.forEach((it) => it.end());
-        await eventually('all are answered', () => waited.every((it) => it.status));
+        await eventually('all to be answered', () => waited.every((it) => it.status));
         waited.forEach(taken);
       }),
     },
@@ -139,7 +140,7 @@ export default {
         open.forEach(taken);
         for (const answer of await callsAs('root', socket, 50)) refused(answer, 429, /256 commands/);
         open[0].socket.destroy();
-        await eventually('there is room again', () => isServed(socket));
+        await eventually('room again', () => isServed(socket));
       }),
     },
     'Nodes of `nodehouse up`': {
@@ -156,10 +157,10 @@ export default {
           if (parts.at(-1) === '}') response.end();
         });
         const [unreached, unanswered, halfway, slowly] = await Promise.all([
-          taking(15, () => ask('https', silentServer())),
-          taking(120, () => ask('http', silentServer())),
-          taking(120, () => ask('http', inParts(['{']))),
-          taking(130, () => ask('http', inParts(['{', '"items": [], "next": null', '}']))),
+          takes(15, () => ask('https', silentServer())),
+          takes(120, () => ask('http', silentServer())),
+          takes(120, () => ask('http', inParts(['{']))),
+          takes(130, () => ask('http', inParts(['{', '"items": [], "next": null', '}']))),
         ]);
         refused(unreached, 'refused', /cannot reach .*timed out/);
         for (const answer of [unanswered, halfway]) refused(answer, 'refused', /no whole answer .*timed out/);
@@ -178,19 +179,19 @@ export default {
         const foundOn = async () => (await get('/users/admin/diagnosis')).found_on;
         const asked = await foundOn();
         same(asked.map((name) => name[0]).join(''), 'nnnnoooo');
-        assert.deepEqual(await whileFrozen(agents[asked.at(-1)].pid, () => taking(10, foundOn)), asked.slice(0, -1));
+        assert.deepEqual(await whileFrozen(agents[asked.at(-1)].pid, () => takes(10, foundOn)), asked.slice(0, -1));
       }),
     },
     'A connection to the database': {
       'PostgreSQL behind a relay that falls silent': alone(postgres, async () => {
         relay.isCut = true;
         const [start, ...answers] = await Promise.all([
-          taking(15, () => command(['up', '--data=other', '--config=head.toml', '--nodes=0', '--listen=0'])),
-          ...list(100, () => taking(15, () => api('GET /users'))),
+          takes(15, () => command(['up', '--data=other', '--config=head.toml', '--nodes=0', '--listen=0'])),
+          ...list(100, () => takes(15, () => api('GET /users'))),
         ]);
         relay.isCut = false;
         relay.stuck.forEach((socket) => socket.destroy());
-        await eventually('it is served again', async () => (await api('POST /tokens', { name: 'a' })).status < 400);
+        await eventually('it to be served again', async () => (await api('POST /tokens', { name: 'a' })).status < 400);
         refused(start, 'refused', /database.url: it does not answer/);
         for (const answer of answers) refused(answer, 503, /database/);
       }),

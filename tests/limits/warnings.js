@@ -1,5 +1,5 @@
-import { send, submit, taken } from './client.js';
-import { count, cut, list, names, same } from './trials.js';
+import { send, submit, taken } from './harness/client.js';
+import { count, cut, list, names, same } from './harness/trials.js';
 
 const unknown = (n) => `#!/bin/sh\n${names(n, '#SBATCH --unknown').join('\n')}\ntrue`;
 const file = (n) => `<Job>${'<Odd/>'.repeat(n)}<Tasks><Task CommandLine="true"/></Tasks></Job>`;

@@ -1,15 +1,13 @@
 // A real Slurm beside the portal. user1 is the cluster's account, and the portal's administrator submits as user2.
 
 import { execFileSync } from 'node:child_process';
-import { once } from 'node:events';
 import fs from 'node:fs';
-import net from 'node:net';
-import { fileURLToPath } from 'node:url';
 import { must, until } from './client.js';
 import { portal } from './portal.js';
-import { alone, list } from './trials.js';
+import { freePorts, labFile } from './servers.js';
+import { alone } from './trials.js';
 
-const script = fileURLToPath(new URL('../lab/slurm-lab', import.meta.url));
+const script = labFile('slurm-lab');
 const folder = `${process.env.NODEHOUSE_TEST_HOMES}/slurm`;
 const PATH = `${folder}/bin:/usr/bin:/bin`;
 // Jobs in the first never start, and user2 is not in the group of the second.
@@ -30,14 +28,6 @@ export const slurm = {
     fs.renameSync(`${path}.new`, path);
   },
 };
-
-async function freePorts(count) {
-  const servers = list(count, () => net.createServer().listen(0, '127.0.0.1'));
-  await Promise.all(servers.map((it) => once(it, 'listening')));
-  const ports = servers.map((it) => it.address().port);
-  await Promise.all(servers.map((it) => once(it.close(), 'close')));
-  return ports;
-}
 
 export const onSlurm = (trial, { config = '', ...setup } = {}) => alone(async () => {
   portal.atStop(() => {

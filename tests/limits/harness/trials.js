@@ -1,7 +1,6 @@
 // The shapes that most trials have, and makers of their input.
 
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { refused, taken } from './client.js';
 
 export const [KiB, MiB, DAY] = [2 ** 10, 2 ** 20, 86_400];
@@ -11,6 +10,7 @@ export const names = (length, prefix = 'n') => list(length, (n) => prefix + n);
 export const table = (length, value) => Object.fromEntries(names(length).map((name) => [name, value]));
 export const count = (whole, part) => whole.split(part).length - 1;
 export const same = (found, wanted) => assert(found === wanted, `wanted ${String(wanted).slice(0, 80)}, got ${String(found).slice(0, 80)}`);
+export const within = (found, least, most, what) => assert(found >= least && found <= most, `${what}: wanted ${least} to ${most}, got ${found}`);
 
 /** `attempt(limit)` is taken, and then given to `check`. One more, and `far`, get the status and a message with the cause. */
 export const edge = (limit, status, cause, attempt, { far = limit * 10, check } = {}) => async () => {
@@ -41,23 +41,10 @@ export const cut = (limit, measure, far = limit * 10) => async () => {
   for (const size of [limit, limit + 1, far]) same(await measure(size), limit);
 };
 
+export const NO_NODES = { flags: ['--nodes=0'] };
+
 /** On a portal of its own, which `portal.start` sets up so. */
 export const alone = (setup, trial) => Object.assign(trial, { setup });
 
 /** Only when the word on the command line is in its name. */
 export const slow = (trial) => Object.assign(trial, { isSlow: true });
-
-/** Gives what `act` gives, which takes so many seconds, or a little longer on a busy machine. */
-export async function takes(seconds, act, slack = 10) {
-  const began = performance.now();
-  const outcome = await act();
-  const took = (performance.now() - began) / 1000;
-  assert(took > seconds - 1 && took < seconds + slack, `it took ${took.toFixed(1)} s, not ${seconds}: ${outcome?.text?.slice(0, 200) ?? ''}`);
-  return outcome;
-}
-
-export async function eventually(isReady, seconds = 90) {
-  for (const began = Date.now(); !(await isReady()); await sleep(50)) assert(Date.now() - began < seconds * 1000, `it never came true: ${isReady}`);
-}
-
-export const stillWaits = async (promise, seconds = 1) => assert.equal(await Promise.race([promise.then(() => 'an end'), sleep(seconds * 1000, 'a wait')]), 'a wait');

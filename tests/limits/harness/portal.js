@@ -19,6 +19,8 @@ const figure = (file, name) => Number(read(`${group}/memory.${file}`).match(new 
 const cleanUps = [];
 let head, launch;
 
+export const agentsPort = () => Number(read(`${home}/data/agents-port`));
+
 /** An agent with root makes a group for each job: below ours, and in v1 also under the other controllers. */
 function clear(rounds) {
   const controllers = v1 ? [...read('/proc/self/cgroup').matchAll(/^\d+:([a-z_,]+):(.*)/gm)].map(([, name, own]) => `/sys/fs/cgroup/${name}${own}`) : [];

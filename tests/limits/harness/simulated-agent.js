@@ -3,16 +3,13 @@
 import assert from 'node:assert/strict';
 import { generateKeyPairSync } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
-import fs from 'node:fs';
 import http2 from 'node:http2';
 import tls from 'node:tls';
 import { must } from './client.js';
-import { portal } from './portal.js';
+import { agentsPort, portal } from './portal.js';
 import { fill } from './trials.js';
 
 const FACTS = { cores: 4, memory_mb: 4096, os: 'Simulated', agent_version: '0', boot_id: 'first' };
-
-export const agentsPort = () => Number(fs.readFileSync(`${portal.home}/data/agents-port`));
 
 /** `size` pads it with spaces. */
 export function frame(message, size = 0) {
