@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { all, api, get, must, page, pages, refused, run, send, submit, taken, until } from './harness/client.js';
 import { DAY, KiB, MiB, NO_NODES, alone, count, cut, edge, fill, list, names, room, same, slow, table, text } from './harness/trials.js';
 
-// With no nodes, a cluster takes a job of any size, and runs none.
 const job = (fields) => submit({ held: true, tasks: [{ command: 'true' }], ...fields });
 const task = (fields) => job({ tasks: [{ command: 'true', ...fields }] });
 const sweep = (end) => ({ command: 'true', sweep: { start: 1, end } });

@@ -41,6 +41,7 @@ export const cut = (limit, measure, far = limit * 10) => async () => {
   for (const size of [limit, limit + 1, far]) same(await measure(size), limit);
 };
 
+/** With no nodes, a cluster takes a job of any size, and runs none. */
 export const NO_NODES = { flags: ['--nodes=0'] };
 
 /** On a portal of its own, which `portal.start` sets up so. */
