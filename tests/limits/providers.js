@@ -110,8 +110,8 @@ export default {
           taken(await submit({ tasks: [{ command: 'true', sweep: { start: 1, end: more } }] }));
           await demandIs(demand);
         }
-        const chart = await get('/charts?pool=burst&last=5m');
-        same(Math.max(...chart.series.find((it) => it.metric === 'pool_demand').values), 1002);
+        const peak = (chart) => Math.max(...chart.series.find((it) => it.metric === 'pool_demand').values);
+        same(peak(await until('/charts?pool=burst&last=5m', (chart) => peak(chart) >= 1002)), 1002);
         await page(POOL);
       }),
     },

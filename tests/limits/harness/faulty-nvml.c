@@ -6,7 +6,7 @@
 #define nvmlDeviceGetCount_v2 sound_count
 #define nvmlDeviceGetHandleByIndex_v2 sound_handle
 #define nvmlDeviceGetUtilizationRates sound_rates
-#include "../portal/nvml.c"
+#include "../../portal/nvml.c"
 #undef nvmlInit_v2
 #undef nvmlDeviceGetCount_v2
 #undef nvmlDeviceGetHandleByIndex_v2
