@@ -136,6 +136,16 @@ async fn runs_have_their_own_gpus_signals_and_ends() {
 }
 
 #[tokio::test]
+async fn a_job_whose_time_ran_out_during_its_login_has_timed_out() {
+    let portal = Portal::up().start().await;
+    portal.sandbox.write("home/.bash_profile", "sleep 600");
+    portal.admin.submit(json!({"time_limit_seconds": 1, "script": "true"})).await.wait_for("failed").await;
+    let mut sacct = portal.cli_command(&portal.admin_token, &["-nXP", "-j", "1", "-o", "state"]);
+    std::os::unix::process::CommandExt::arg0(&mut sacct, "sacct");
+    assert_eq!(run(sacct, "").await.ok(), "TIMEOUT\n");
+}
+
+#[tokio::test]
 async fn mpirun_starts_the_processes_that_the_header_asks_for() {
     let builtin = Builtin::start().await;
     for flavour in ["openmpi", "mpich"] {

@@ -50,7 +50,10 @@ pub fn state_of_job(Outline { job, tasks, .. }: &Outline, attempt: Option<&Attem
         JobState::Finished => "COMPLETED",
         JobState::Canceled => "CANCELLED",
         JobState::Failed | JobState::Unknown => {
-            attempt.filter(|it| it.state == AttemptState::Failed).map_or("FAILED", |it| state_of_run(job, it))
+            // Its time may run out while no run goes on, as during a slow login.
+            let ran = job.ended_at.and_then(|end| job.run_seconds(end));
+            let own = if job.time_limit_seconds.is_some_and(|limit| ran >= Some(limit)) { "TIMEOUT" } else { "FAILED" };
+            attempt.filter(|it| it.state == AttemptState::Failed).map_or(own, |it| state_of_run(job, it))
         }
         JobState::Configuring | JobState::Queued => "PENDING",
         JobState::Running if job.facts.obstacle == Some(Obstacle::Stopping) => "COMPLETING",
