@@ -82,7 +82,7 @@ export default {
       time: edge(3660 * DAY, 422, /ten years/, (n) => job({ time_limit_seconds: n }), { check: whole((it) => it.time_limit_seconds) }),
     },
     "One person's jobs that have not ended, in a built-in cluster": {
-      'slow: 100,000 jobs': slow(alone({}, room(100_000, 409, /100,000 jobs/, () => job(), () => pages('/', '/jobs')))),
+      'slow: 100,000 jobs, under a cap of 1 GB': slow(alone({ capMb: 1024 }, room(100_000, 409, /100,000 jobs/, () => job(), () => pages('/', '/jobs')))),
       'slow: scripts of 1 MiB, under a cap of 1.5 GB': heavy({ tasks: [{ script: comment(MiB) }] }),
       'slow: host lists of 20,000, under a cap of 1.5 GB': heavy({ excluded_nodes: 'n[1-20000]' }),
     },

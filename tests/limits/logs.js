@@ -102,7 +102,7 @@ export default {
         const [lines, spool] = [160 * KiB, `${portal.home}/n1/log/spool`];
         await portal.restart(async () => {
           write('flood', numbered(lines, 2047));
-          await eventually('the file to be read', () => portal.bash('cat n1/log/[0-9a-f]* 2>/dev/null || true').includes(`,${320 * MiB}]`), 150);
+          await eventually('the file to be read', () => portal.bash('find n1/log -type f ! -name spool -exec cat {} +').includes(`,${320 * MiB}]`), 150);
           within(fs.statSync(spool).size, 32 * MiB, 32 * MiB + 128 * KiB, 'bytes in the spool');
         });
         const lost = await eventually('a count of the dropped', () => dropped('"for lack of room"'), 200);

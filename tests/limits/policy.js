@@ -2,11 +2,15 @@ import { all, api, get, page, pages, submit, taken } from './harness/client.js';
 import { portal } from './harness/portal.js';
 import { KiB, MiB, alone, count, edge, fill, list, names, room, same, slow, table } from './harness/trials.js';
 
-const LATER = { starts_at: '2100-01-01T00:00:00Z', ends_at: '2100-01-02T00:00:00Z' };
-const rules = (kind, rule, path) => alone({}, room(10_000, 409, /10,?000/, (n) => api(`PUT …/${kind}/n${n}`, rule), async () => {
+const hour = (n) => new Date(Date.UTC(2100, 0, 1, n));
+const rules = (kind, path, ruleOf = () => ({}), prepare) => alone({}, async () => {
+  prepare?.();
+  await room(10_000, 409, /10,?000/, (n) => api(`PUT …/${kind}/n${n}`, ruleOf(n)))();
   same((await all(`…/${kind}`)).length, 10_000);
   await pages(path, '/jobs/new');
-}));
+});
+const addPeople = () => portal.sql(`INSERT INTO people (name, lower_name, display_name, lower_display_name, source, roles, disabled, created_at)
+  SELECT 'n' || value, 'n' || value, '', '', source, roles, 0, created_at FROM people, generate_series(1, 10003) WHERE name = 'admin'`);
 
 // It runs the job's name as a command.
 const FILTER = {
@@ -19,14 +23,14 @@ const FAILED = /submission filter failed/;
 export default {
   Policy: {
     "Projects, reservations, job templates or users' limits of one cluster": {
-      'slow: projects': slow(rules('projects', {}, '/projects')),
+      'slow: projects': slow(rules('projects', '/projects')),
       'below it: 1,000 projects': alone({}, async () => {
         await fill(1000, (n) => api(`PUT …/projects/n${n}`));
         await pages('/projects', '/jobs/new');
       }),
-      'slow: reservations': slow(rules('reservations', LATER, '/policy/reservations')),
-      'slow: job templates': slow(rules('job-templates', {}, '/policy/job-templates')),
-      "slow: users' limits": slow(rules('user-limits', {}, '/policy')),
+      'slow: reservations': slow(rules('reservations', '/policy/reservations', (n) => ({ starts_at: hour(2 * n), ends_at: hour(2 * n + 1) }))),
+      'slow: job templates': slow(rules('job-templates', '/policy/job-templates')),
+      "slow: users' limits": slow(rules('user-limits', '/policy', undefined, addPeople)),
     },
     "People or groups of one rule; values in a template's list; kinds of licence": {
       'people, all of them the same': edge(1000, 422, /1,000/, (n) => api('PUT …/projects/a', { members: { people: list(n, () => 'admin') } }), { check: () => page('…/projects/a') }),
