@@ -123,7 +123,7 @@ export class Plot {
     if (!plot || !this.#chart?.times.length || event.ctrlKey || event.metaKey || event.altKey) return;
     const [{ from, to, times }, at] = [this.#chart, plot.cursor.idx ?? undefined];
     // The latest point may have no value yet.
-    const last = times.length - (times.length > 1 && plot.data.slice(1).every((values) => values[times.length - 1] == null) ? 2 : 1);
+    const last = times.length - (times.length > 1 && plot.data.slice(1).every((values) => typeof values[times.length - 1] !== 'number') ? 2 : 1);
     const step = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity }[key];
     if (step !== undefined) {
       this.#point(Math.max(0, Math.min(last, (at ?? last + 1) + step)));
